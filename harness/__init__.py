@@ -1,0 +1,29 @@
+"""Test and benchmark JAX programs through StableHLO and IREE."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Every pytest run imports this package, so names load on first use: most runs never need JAX.
+_SPECS = ("f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "c64", "bool_")
+_PUBLIC = {
+    **dict.fromkeys(_SPECS, "harness.model.spec"),
+    "case": "harness.model.case",
+    "lazy": "harness.model.case",
+    "UsageError": "harness.model.errors",
+    "StageError": "harness.model.errors",
+    "export": "harness.pipeline.library",
+    "Module": "harness.pipeline.library",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")
+    return getattr(import_module(_PUBLIC[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Decisions with no I/O: numerics, IR patterns, known issues, statistics."""

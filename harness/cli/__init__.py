@@ -1,0 +1,38 @@
+"""The harness command. Each subcommand is a module with add_arguments(parser) and run(arguments) -> exit status."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import harness
+from harness.model.errors import StageError, UsageError
+
+_COMMANDS = {
+    "run": "run the shipped cases, or your own; takes pytest's arguments",
+    "devices": "list the devices, and why any is absent",
+    "report": "rebuild the HTML report from the stored runs",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["run"]:
+        from harness.plugin.launch import run_cases
+
+        return run_cases(words[1:])
+    parser = argparse.ArgumentParser(prog="harness", description=harness.__doc__)
+    parser.add_argument("--version", action="version", version=f"harness {harness.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # only the chosen command is imported: some need JAX, and some must do without it
+            import_module(f"harness.cli.{name}").add_arguments(command)
+    arguments = parser.parse_args(words)
+    try:
+        return int(import_module(f"harness.cli.{arguments.command}").run(arguments))
+    except (UsageError, StageError, OSError) as error:
+        print(f"harness {arguments.command}: {error}", file=sys.stderr)
+        return 1 if isinstance(error, StageError) else 2
+    except KeyboardInterrupt:
+        return 130

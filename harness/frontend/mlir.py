@@ -1,0 +1,145 @@
+"""Small helpers over jaxlib's MLIR bindings."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax.extend.mlir import ir, passmanager
+from jax.interpreters.mlir import make_ir_context
+
+from harness.model import dtypes
+from harness.model.errors import UsageError
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: np.dtype
+    shape: tuple[int | None, ...]  # None: dynamic
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        return len(shape) == len(self.shape) and all(a in (None, b) for a, b in zip(self.shape, shape, strict=True))
+
+    def __str__(self) -> str:
+        return dtypes.describe(self.dtype, self.shape)
+
+
+@contextlib.contextmanager
+def parsed(source: str | bytes) -> Iterator[Any]:
+    """The module, in a context of its own: a context never frees the constants that it has seen."""
+    with make_ir_context() as context, ir.Location.unknown():
+        context.allow_unregistered_dialects = True
+        try:
+            module = ir.Module.parse(source)
+        except ir.MLIRError as error:
+            cause = error.error_diagnostics[0].message if error.error_diagnostics else str(error)
+            raise UsageError(f"not valid StableHLO: {cause[:300]}") from None
+        yield module
+
+
+def to_text(operation: Any, locations: bool = False) -> str:
+    return str(operation.operation.get_asm(enable_debug_info=locations)).rstrip() + "\n"
+
+
+def children(operation: Any) -> list[Any]:
+    return [op.operation for region in operation.regions for block in region.blocks for op in block.operations]
+
+
+def walk(operation: Any) -> Iterator[Any]:
+    """Every operation inside this one, each after those nested in it."""
+    for child in children(operation):
+        yield from walk(child)
+        yield child
+
+
+def functions(module: Any) -> dict[str, Any]:
+    return {symbol_name(op): op for op in children(module.operation) if op.name == "func.func"}
+
+
+def symbol_name(operation: Any) -> str:
+    return str(ir.StringAttr(operation.attributes["sym_name"]).value)
+
+
+def entry_block(function: Any) -> Any:
+    return function.regions[0].blocks[0]
+
+
+def function_type(function: Any) -> Any:
+    return ir.FunctionType(ir.TypeAttr(function.attributes["function_type"]).value)
+
+
+def refresh_function_type(function: Any) -> None:
+    """Makes the declared type match the body, after its arguments or results have been edited."""
+    inputs = [argument.type for argument in entry_block(function).arguments]
+    results = [value.type for value in children(function)[-1].operands]
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+    for name in ("arg_attrs", "res_attrs"):
+        if name in function.attributes:
+            del function.attributes[name]
+
+
+def drop_dead_functions(module: Any) -> None:
+    passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
+
+
+def defining_op(value: Any) -> Any:
+    """None for a block's argument."""
+    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def attributes(operation: Any) -> dict[str, Any]:
+    return {operation.attributes[i].name: operation.attributes[i].attr for i in range(len(operation.attributes))}
+
+
+def custom_call_target(operation: Any) -> str | None:
+    if operation.name != "stablehlo.custom_call":
+        return None
+    return str(ir.StringAttr(operation.attributes["call_target_name"]).value)
+
+
+def tensor_type(mlir_type: Any) -> TensorType:
+    if not isinstance(mlir_type, ir.RankedTensorType):
+        raise UsageError(f"a value of type {mlir_type} cannot cross the runtime boundary; only ranked tensors can")
+    shape = tuple(None if mlir_type.is_dynamic_dim(axis) else size for axis, size in enumerate(mlir_type.shape))
+    return TensorType(dtypes.from_mlir_name(str(mlir_type.element_type)), shape)
+
+
+def to_mlir_type(dtype: np.dtype, shape: Sequence[int]) -> Any:
+    return ir.RankedTensorType.get(list(shape), ir.Type.parse(dtypes.mlir_name(dtype)))
+
+
+def constant_array(operation: Any) -> np.ndarray:
+    """The value of a stablehlo.constant, of any supported dtype."""
+    value, declared = operation.attributes["value"], tensor_type(operation.results[0].type)
+    shape = [size or 0 for size in declared.shape]
+    if declared.dtype.kind not in "cV":
+        return np.array(ir.DenseElementsAttr(value), declared.dtype).reshape(shape)
+    # The bindings expose no buffer for complex numbers or bfloat16, but the printer gives the elements' raw bytes.
+    return np.array(np.broadcast_to(_printed_elements(value, declared.dtype), int(np.prod(shape)))).reshape(shape)
+
+
+def _printed_elements(value: Any, dtype: np.dtype) -> np.ndarray:
+    body = str(value).removeprefix("dense<").rpartition("> : tensor")[0]
+    if body.startswith('"0x'):
+        return np.frombuffer(bytes.fromhex(body[3:-1]), dtype)
+    part = dtypes.float_info(dtype).dtype
+
+    def element(word: str) -> Any:
+        return np.array(int(word, 16), f"u{part.itemsize}").view(part) if word.startswith("0x") else float(word)
+
+    return np.array([element(word) for word in body.translate(_PUNCTUATION).split()], part).view(dtype)
+
+
+_PUNCTUATION = str.maketrans("[](),", "     ")
+
+
+def with_prefix(module_text: str, prefix: str) -> str:
+    """The module's contents with every symbol renamed, ready to stand beside another module's."""
+    with parsed(module_text) as module:
+        members = children(module.operation)
+        for member in members:
+            if "sym_name" in member.attributes:
+                ir.SymbolTable.replace_all_symbol_uses(symbol_name(member), prefix + symbol_name(member), module.operation)
+                ir.SymbolTable.set_symbol_name(member, prefix + symbol_name(member))
+        return "".join(member.get_asm(use_local_scope=True).rstrip() + "\n" for member in members)

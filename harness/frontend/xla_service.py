@@ -1,0 +1,53 @@
+"""The reference worker: runs StableHLO on XLA's CPU backend. A program can hang or crash XLA too."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.backend import get_backend, get_compile_options
+
+from harness.frontend.widen import widen
+from harness.model import dtypes, wire
+
+_SAMPLES = 16
+
+
+@functools.lru_cache(maxsize=4)
+def _compiled(module: str, wide: bool = False) -> Any:
+    if "lapack_" in module:
+        jax.numpy.linalg.cholesky(np.eye(1))  # JAX loads LAPACK only when it first lowers a call to it
+    backend, options = get_backend("cpu"), get_compile_options(1, 1)
+    if wide:
+        options.executable_build_options.debug_options.xla_backend_optimization_level = 0
+    return backend.compile_and_load(widen(module) if wide else module, backend.devices()[:1], options)
+
+
+def _execute(executable: Any, inputs: list[Any]) -> list[np.ndarray]:
+    return [np.asarray(output) for output in executable.execute([jax.device_put(each) for each in inputs])]
+
+
+class XlaService:
+    def evaluate(self, module: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        return _execute(_compiled(module), inputs)
+
+    def evaluate_wide(self, module: str, inputs: list[np.ndarray]) -> list[list[np.ndarray]]:
+        """The outputs in float64, and for each element the furthest that imitated rounding moved it."""
+        executable = _compiled(module, wide=True)
+        wide = [jax.device_put(dtypes.widened(each)) for each in inputs]
+        exact = _execute(executable, [*wide, np.uint64(1), np.float64(0)])
+        spreads = [np.zeros(value.shape) for value in exact]
+        for sample in range(_SAMPLES):
+            seed = np.uint64(np.random.default_rng(sample).integers(2**59) * _SAMPLES + sample)
+            noisy = _execute(executable, [*wide, seed, np.float64(1)])
+            for spread, value, moved in zip(spreads, exact, noisy, strict=True):
+                if dtypes.is_inexact(value.dtype):
+                    with np.errstate(all="ignore"):
+                        np.maximum(spread, np.nan_to_num(np.abs(moved - value), nan=0, posinf=0), out=spread)
+        return [exact, spreads]
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    wire.serve(XlaService())

@@ -1,0 +1,1 @@
+"""Runs and failures as files on disk."""

@@ -1,0 +1,83 @@
+"""The folder of one run: run.json, results.jsonl and failures/."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from harness.history.atomic import write_atomically
+from harness.model.errors import UsageError
+from harness.model.result import Result
+
+RUN_FORMAT = 1
+RUN_FILE = "run.json"
+RESULTS_FILE = "results.jsonl"
+BENCHMARKS_FILE = "benchmarks.jsonl"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def new_run_id() -> str:
+    """Sorts by time, and differs between two runs that start at once."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3] + f"-{os.urandom(2).hex()}"
+
+
+def run_folder(results: Path, run_id: str) -> Path:
+    return results / "runs" / run_id
+
+
+class RunWriter:
+    """Each result is on disk as soon as it is appended, so a kill loses none that had finished."""
+
+    def __init__(self, folder: Path, facts: Mapping[str, Any]) -> None:
+        self.folder = folder
+        self._facts = {"format": RUN_FORMAT, "id": folder.name, "started": now(), "status": "running", **facts}
+        with self._writing():
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / RESULTS_FILE).touch()
+        self.update()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UsageError(
+                f"cannot write to the results folder {self.folder.parents[1]}: {error.strerror}. "
+                "Choose another with --results"
+            ) from None
+
+    def update(self, **facts: Any) -> None:
+        self._facts.update(facts)
+        with self._writing():
+            write_atomically(self.folder / RUN_FILE, json.dumps(self._facts, indent=2) + "\n")
+
+    def append(self, result: Result) -> None:
+        self.append_line(RESULTS_FILE, result.to_json())
+
+    def append_line(self, file_name: str, line: Mapping[str, Any]) -> None:
+        with self._writing(), (self.folder / file_name).open("a", encoding="ascii") as file:
+            file.write(json.dumps(line, allow_nan=False) + "\n")
+
+    def write_files(self, relative: str, files: Mapping[str, bytes]) -> None:
+        with self._writing():
+            folder = self.folder / relative
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, data in files.items():
+                (folder / name).write_bytes(data)
+                if name.endswith(".sh"):
+                    (folder / name).chmod(0o755)
+
+    def finish(self, status: str = "finished", **facts: Any) -> None:
+        self.update(status=status, finished=now(), **facts)
+
+
+def read_results(folder: Path) -> list[Result]:
+    """A last line that was cut short is left out: it is a result that had not finished."""
+    lines = (folder / RESULTS_FILE).read_text(encoding="utf-8").split("\n")
+    return [Result.from_json(json.loads(line)) for line in lines[:-1] if line.strip()]

@@ -1,0 +1,43 @@
+"""Reads TOML as editors really save it."""
+
+import codecs
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from harness.checks.known_issues import Rule, parse_rules
+from harness.model.errors import UsageError
+
+MAX_TOML_BYTES = 8 * 2**20
+
+
+def read_toml_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TOML_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_TOML_BYTES:
+        raise UsageError(f"{path} is over the limit of {MAX_TOML_BYTES // 2**20} MiB; split it")
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path} is not UTF-8 (line {line}); save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_toml_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def read_rules(path: Path, devices: Iterable[str]) -> list[Rule]:
+    document = read_toml(path)
+    try:
+        return parse_rules(document, devices)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None

@@ -1,0 +1,1 @@
+"""Frozen data that the stages pass to one another."""

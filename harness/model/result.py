@@ -1,0 +1,93 @@
+"""How one variant ended on one device."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from enum import StrEnum
+from typing import Any
+
+from harness.model.signature import normalise
+
+RESULT_FORMAT = 1
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    COMPILED = "compiled"
+    SKIPPED = "skipped"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    MISMATCH = "mismatch"
+
+    @property
+    def is_failure(self) -> bool:
+        return self not in (Verdict.PASS, Verdict.COMPILED, Verdict.SKIPPED)
+
+
+class Stage(StrEnum):
+    REFERENCE = "reference"
+    EXPORT = "export"
+    COMPILE = "compile"
+    IR = "ir"
+    LOAD = "load"
+    RUN = "run"
+    NUMERICS = "numerics"
+
+    @property
+    def needs_device(self) -> bool:
+        """Whether an absent device never gets this far."""
+        return self not in (Stage.EXPORT, Stage.COMPILE, Stage.IR)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the pipeline found, before known issues are applied."""
+
+    verdict: Verdict
+    stage: Stage
+    message: str = ""
+    log: str = ""  # the tool's whole output, or the IR that a pattern failed on
+    margin: float | None = None  # the worst error, as a fraction of what was allowed
+    call: int | None = None  # which of the trial's calls failed
+    actual: tuple[Any, ...] = field(default=(), compare=False, repr=False)  # the arrays that this call gave
+
+    @property
+    def signature(self) -> str:
+        """Equal for two failures with the same cause, whatever their shapes, names and paths."""
+        return f"{self.verdict} at {self.stage}: {normalise(self.message)}"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One line of results.jsonl. docs/formats.md describes the fields."""
+
+    id: str
+    case: str
+    device: str
+    verdict: Verdict
+    stage: Stage
+    message: str = ""
+    known: bool = False
+    fixed: bool = False
+    rule: str | None = None
+    reason: str | None = None
+    link: str | None = None
+    fault: str | None = None
+    signature: str | None = None
+    failure: str | None = None
+    margin: float | None = None
+    seconds: float = 0.0
+    variant: Mapping[str, Any] = field(default_factory=dict)
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_red(self) -> bool:
+        return self.fixed or (self.verdict.is_failure and not self.known)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": RESULT_FORMAT, **asdict(self), "verdict": str(self.verdict), "stage": str(self.stage)}
+
+    @classmethod
+    def from_json(cls, line: Mapping[str, Any]) -> "Result":
+        values = {f.name: line[f.name] for f in fields(cls) if f.name in line}
+        return cls(**{**values, "verdict": Verdict(line["verdict"]), "stage": Stage(line["stage"])})

@@ -1,0 +1,212 @@
+"""The one pipeline: takes a subject through export, compile, run and check on one device."""
+
+import itertools
+import re
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from harness.checks import ir_patterns
+from harness.checks.numerics import Comparison, compare_call, stated_allowance
+from harness.model.device import Device, Target
+from harness.model.errors import StageError
+from harness.model.result import Outcome, Stage, Verdict
+from harness.model.trial import Call, Refusal, Subject, Trial
+from harness.pipeline.builder import BATCH_SIZE, LARGEST_BATCHED_MODULE, Builder
+from harness.pipeline.guard import user_code
+from harness.pipeline.reference import Reference
+from harness.pipeline.settings import Settings
+from harness.toolchain.cache import Cache
+from harness.toolchain.compiler import Artifact, Compiler
+from harness.toolchain.devices import probe
+from harness.toolchain.runtime import Runtime, turn_on
+
+_PASSES_TO_CLEAR_A_FAILURE = 3
+
+
+class Pipeline:
+    """Owns the child processes; close it, or use it in a with statement."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.cache = Cache(settings.cache)
+        self.compiler = Compiler(settings.compiler, settings.flags)
+        self.builder = Builder(self.compiler, self.cache)
+        self.runtime = Runtime()
+        self.reference = Reference(settings, self.cache)
+        self._trials: OrderedDict[int, tuple[Subject, Trial | StageError]] = OrderedDict()
+        self._current: Subject | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.runtime.close()
+        self.reference.worker.close()
+        self.cache.trim()
+
+    def target(self, device: Device, index: int | None = None) -> Target:
+        return probe(device, index, self.runtime, self.compiler)
+
+    def trial(self, subject: Subject) -> Trial:
+        """Exports the subject, once for all devices. Raises StageError."""
+        if id(subject) not in self._trials:
+            prepared: Trial | StageError
+            try:
+                with user_code(Stage.EXPORT, subject.timeout or self.settings.timeout):
+                    prepared = subject.prepare(self)
+            except StageError as error:
+                prepared = error
+            self._trials[id(subject)] = subject, prepared
+            if len(self._trials) > 4 * BATCH_SIZE:
+                self._trials.popitem(last=False)
+        prepared = self._trials[id(subject)][1]
+        if isinstance(prepared, StageError):
+            raise prepared
+        return prepared
+
+    def judge(self, subject: Subject, target: Target, upcoming: Iterable[Subject] = ()) -> Outcome:
+        """`upcoming` are subjects that will be judged on this device soon, and so may share its compile."""
+        if subject is not self._current:
+            self._trials.pop(id(self._current), None)
+            self._current = subject
+        if not subject.is_for(target):
+            return Outcome(Verdict.SKIPPED, Stage.EXPORT, f"the case is only for {', '.join(subject.devices or ())}")
+        try:
+            trial = self.trial(subject)
+            if self._can_share(trial):
+                self._batch(trial, target, upcoming)
+            outcome = self._check(trial, target)
+        except StageError as error:
+            if subject.refusal and _is_expected(subject.refusal, error):
+                return _refused(error.outcome, target)
+            outcome = error.outcome
+        if subject.refusal and outcome.verdict is Verdict.PASS:
+            return Outcome(Verdict.MISMATCH, Stage.NUMERICS, "raises= expects a refusal, and the program ran")
+        return outcome
+
+    def check(self, trial: Trial, target: Target) -> Outcome:
+        try:
+            return self._check(trial, target)
+        except StageError as error:
+            return error.outcome
+
+    def _check(self, trial: Trial, target: Target) -> Outcome:
+        share = self.builder.share(trial.module, target) if self._can_share(trial) else None
+        if share and not target.present:
+            return _compiled(target, Stage.COMPILE)
+        if share:
+            outcome = self.execute(trial, target, share.artifact, share.prefix)
+            if outcome.verdict is Verdict.PASS:
+                return outcome
+        patterns = [each for each in trial.patterns if each.device in (None, target.name, target.device.name)]
+        phases = {pattern.phase for pattern in patterns}
+        limits = self.settings.limits(trial.timeout)
+        # The export is checked first: a wrong one says more than the compile error that may follow from it.
+        ir = {"stablehlo": trial.module}
+        for pattern in sorted(patterns, key=lambda each: each.phase != "stablehlo"):
+            if pattern.phase not in ir:
+                ir.update(self.builder.build(trial.module, target, limits, phases - {"stablehlo"}).ir)
+            if problem := ir_patterns.mismatch(pattern.text, ir[pattern.phase]):
+                return Outcome(Verdict.MISMATCH, Stage.IR, f"{pattern.phase}: {problem}", ir[pattern.phase])
+        artifact = self.builder.build(trial.module, target, limits, phases - {"stablehlo"})
+        if not target.present:
+            return _compiled(target, Stage.IR if patterns else Stage.COMPILE)
+        return self._execute_and_confirm(trial, target, artifact)
+
+    def _can_share(self, trial: Trial) -> bool:
+        return (
+            self.settings.batch
+            and trial.batchable
+            and not (trial.patterns or trial.stateful or trial.timeout or self.compiler.has_side_effects)
+            and len(trial.module) <= LARGEST_BATCHED_MODULE
+        )
+
+    def _batch(self, trial: Trial, target: Target, upcoming: Iterable[Subject]) -> None:
+        limits = self.settings.limits()
+        if self.builder.is_settled(trial.module, target, limits):
+            return
+        modules = [trial.module]
+        for subject in itertools.islice(upcoming, BATCH_SIZE - 1):
+            try:
+                other = self.trial(subject)
+            except KeyboardInterrupt:
+                raise
+            except BaseException:  # even a call of pytest.skip: it is reported when that subject's turn comes
+                continue
+            if self._can_share(other) and not self.builder.is_settled(other.module, target, limits):
+                modules.append(other.module)
+        self.builder.build_together(modules, target, limits)
+
+    def _execute_and_confirm(self, trial: Trial, target: Target, artifact: Artifact) -> Outcome:
+        """An earlier program may have corrupted the worker, so only a failure in a fresh one counts."""
+        was_fresh = self.runtime.is_fresh
+        first = self.execute(trial, target, artifact)
+        if first.verdict is Verdict.PASS or was_fresh:
+            return first
+        for _ in range(_PASSES_TO_CLEAR_A_FAILURE):
+            again = self.execute(trial, target, artifact)
+            if again.verdict is not Verdict.PASS:
+                return again
+        return replace(again, message=f"passed in a fresh worker, after a {first.signature} in a used one")
+
+    def execute(self, trial: Trial, target: Target, artifact: Artifact, prefix: str = "") -> Outcome:
+        """Makes the trial's calls on the device and checks each. Raises StageError if the reference fails."""
+        calls = trial.calls()
+        if not calls:
+            return Outcome(Verdict.COMPILED, Stage.COMPILE, "there are no expected values to check a run against")
+        limits, margin = self.settings.limits(trial.timeout), 0.0
+        for number, call in enumerate(calls):
+            where = f"at {call.label}: " if call.label else ""
+            try:
+                with turn_on(target):
+                    if number == 0:
+                        self.runtime.load(target, artifact.binary, limits, reuse=bool(prefix))
+                    outputs = self.runtime.call(prefix + call.function, call.inputs, limits)
+            except StageError as error:
+                self.runtime.close()
+                return replace(error.outcome, message=where + error.outcome.message, call=number)
+            comparison = _compare(call, outputs)
+            margin = max(margin, comparison.margin)
+            if comparison.problem:
+                self.runtime.close()
+                if doubt := trial.doubt():
+                    raise StageError(Verdict.ERROR, Stage.REFERENCE, doubt, comparison.problem)
+                return Outcome(Verdict.MISMATCH, Stage.NUMERICS, where + comparison.problem, call=number, actual=tuple(outputs))
+        return Outcome(Verdict.PASS, Stage.NUMERICS, margin=margin)
+
+
+def _compare(call: Call, outputs: Sequence[np.ndarray]) -> Comparison:
+    try:
+        return compare_call(call, outputs)
+    except StageError:
+        # No float64 evaluation. A result within the floor is right all the same; any other cannot be judged.
+        floors = [stated_allowance(value) for value in call.expected]
+        comparison = compare_call(replace(call, allowances=lambda: floors), outputs)
+        if comparison.problem:
+            raise
+        return comparison
+
+
+def _compiled(target: Target, stage: Stage) -> Outcome:
+    return Outcome(Verdict.COMPILED, stage, f"compiled, not run: {target.name} is absent")
+
+
+def _is_expected(refusal: Refusal, error: StageError) -> bool:
+    """A crash, a hang or a failed reference is never a refusal."""
+    if error.outcome.verdict is not Verdict.ERROR or error.outcome.stage is Stage.REFERENCE:
+        return False
+    causes = [error.__cause__, error.__cause__ and error.__cause__.__cause__]
+    is_of_kind = not refusal.kinds or any(isinstance(cause, refusal.kinds) for cause in causes)
+    return is_of_kind and re.search(refusal.pattern, error.outcome.message) is not None
+
+
+def _refused(refusal: Outcome, target: Target) -> Outcome:
+    message = "refused as expected: " + refusal.message.partition("\n")[0]
+    return Outcome(Verdict.PASS if target.present else Verdict.SKIPPED, refusal.stage, message)

@@ -1,0 +1,31 @@
+"""The pytest plugin. It loads in every pytest run, so it imports nothing heavy until it meets a case."""
+
+from collections.abc import Generator
+
+import pytest
+
+from harness.plugin import collection, options, transport
+from harness.plugin.engine import ENGINE, Engine
+from harness.plugin.recording import Recorder
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_prefixed(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
+    options.attach_flag_values(args)
+    yield
+    options.add_free_short_names(parser)  # last, so that other plugins and conftest files keep their names
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "download: a case that downloads a model; it runs only with -m download")
+    engine = config.stash[ENGINE] = Engine(config)
+    config.add_cleanup(engine.close)
+    engine.check_options()
+    config.pluginmanager.register(collection, "harness-collection")
+    config.pluginmanager.register(transport, "harness-transport")
+    if not engine.is_worker:
+        config.pluginmanager.register(Recorder(engine), "harness-recorder")

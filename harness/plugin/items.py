@@ -1,0 +1,167 @@
+"""The pytest items: one for each subject on each device."""
+
+import shlex
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from harness.model.device import Target
+from harness.model.errors import UsageError, unknown_name
+from harness.model.result import Outcome, Result, Stage, Verdict
+from harness.plugin.engine import ENGINE
+from harness.plugin.lookahead import upcoming_items
+
+if TYPE_CHECKING:
+    from harness.checks.known_issues import Rule
+    from harness.model.trial import Subject
+
+
+class RedVerdict(Exception):
+    """Its text is the whole failure report."""
+
+
+class RecordedItem(pytest.Item):
+    """An item that leaves a line in results.jsonl."""
+
+    def __init__(self, *, case: str, target: Target, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.case, self.target = case, target
+        self.engine = self.config.stash[ENGINE]
+        self.result: Result | None = None
+        self.files: dict[str, bytes] = {}
+
+    def result_of(self, outcome: Outcome) -> Result:
+        signature = outcome.signature if outcome.verdict.is_failure else None
+        found = (outcome.verdict, outcome.stage, outcome.message)
+        return Result(self.nodeid, self.case, self.target.name, *found, signature=signature, margin=outcome.margin)
+
+    def conclude(self, result: Result) -> None:
+        """Records the result, and ends the test as its verdict demands."""
+        self.result = result
+        if result.fixed:
+            raise RedVerdict(
+                f"{self.nodeid}  fixed\n  a known issue says that this fails, and it no longer does: {result.reason}\n"
+                "  remove the rule, or narrow its cases, devices or versions"
+            )
+        if result.verdict.is_failure:
+            if result.known:
+                pytest.xfail(f"known {result.verdict} at {result.stage}: {result.reason}")
+            lines = [f"{self.nodeid}  {result.verdict} at {result.stage}", *result.message.splitlines()]
+            if result.failure:
+                folder = self.engine.shown(self.engine.run_folder / result.failure)
+                has_script = "run.sh" in self.files
+                lines.append(f"reproduce: sh {shlex.quote(folder + '/run.sh')}" if has_script else f"details: {folder}")
+            raise RedVerdict("\n  ".join(lines))
+        if result.verdict is not Verdict.PASS:
+            pytest.skip(result.message)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        return str(excinfo.value) if isinstance(excinfo.value, RedVerdict) else super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+class CaseItem(RecordedItem):
+    def __init__(self, *, subject: "Subject", rules_file: Path | None, **kwargs: Any) -> None:
+        super().__init__(case=subject.case, **kwargs)
+        self.subject, self.rules_file = subject, rules_file
+        for mark in subject.marks:
+            self.add_marker(mark)
+
+    @classmethod
+    def for_each_device(cls, parent: pytest.Collector, subject: "Subject", rules_file: Path | None) -> list["CaseItem"]:
+        engine = parent.config.stash[ENGINE]
+        for device in subject.devices or ():
+            if device.partition(":")[0] not in engine.devices:
+                raise unknown_name("device", device, engine.devices)
+        stem = f"{subject.case}[{subject.label}-" if subject.label else f"{subject.case}["
+        return [
+            cls.from_parent(parent, name=f"{stem}{target.name}]", subject=subject, target=target, rules_file=rules_file)
+            for target in engine.targets_while_collecting()
+        ]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What a known issue's case pattern is matched against."""
+        case, label = self.case, self.subject.label
+        short = (case, f"{case}[{label}]" if label else case, self.name)
+        return (*short, *(f"{self.path.name}::{name}" for name in short), self.nodeid)
+
+    @cached_property
+    def rules(self) -> "list[Rule]":
+        """The known issues that are in force for this case on this device."""
+        iree, jax = (self.engine.versions[name] or "" for name in ("iree_compiler", "jax"))
+        return [
+            rule
+            for rule in self.engine.rules_in(self.rules_file)
+            if rule.names_device(self.target.name) and rule.names_case(self.names) and rule.in_force(iree, jax)
+        ]
+
+    @property
+    def suits_a_batch(self) -> bool:
+        """False if it will not run, or is known to fail and so would be redone alone."""
+        is_marked = self.get_closest_marker("skip") or self.get_closest_marker("skipif")
+        return self.subject.is_for(self.target) and not is_marked and not any(rule.strict for rule in self.rules)
+
+    def _upcoming(self) -> "Iterator[Subject]":
+        for item in upcoming_items(self) if self.suits_a_batch else ():
+            if isinstance(item, CaseItem) and item.target == self.target and item.suits_a_batch:
+                yield item.subject
+
+    def result_of(self, outcome: Outcome) -> Result:
+        return replace(super().result_of(outcome), variant=self.subject.variant, tags=self.subject.tags)
+
+    def runtest(self) -> None:
+        from harness.checks.known_issues import deciding_rule
+        from harness.history.failures import folder_name
+        from harness.triage.reproducer import reproducer_files
+
+        started, pipeline = time.perf_counter(), self.engine.pipeline
+        outcome = pipeline.judge(self.subject, self.target, self._upcoming())
+        result = self.result_of(outcome)
+        if rule := deciding_rule(self.rules, outcome):
+            failed = outcome.verdict.is_failure
+            result = replace(result, known=failed, fixed=not failed, rule=rule.key, reason=rule.reason)
+            result = replace(result, link=rule.link or None, fault=rule.fault if failed else None)
+        if outcome.verdict.is_failure:
+            self.files = reproducer_files(pipeline, self.nodeid, self.subject, self.target, outcome)
+            result = replace(result, failure=folder_name(self.nodeid))
+        self.conclude(replace(result, seconds=round(time.perf_counter() - started, 4)))
+
+
+class BrokenItem(RecordedItem):
+    """Stands for a file that cannot be imported, or a case that is declared wrongly."""
+
+    def __init__(self, *, message: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.message = message
+
+    @classmethod
+    def telling(cls, parent: pytest.Collector, case: str, context: str, error: BaseException) -> list[Any]:
+        """One item in all: the mistake is the same on every device, and is told once."""
+        cause = str(error) if isinstance(error, UsageError) else "".join(traceback.format_exception_only(error)).strip()
+        targets = parent.config.stash[ENGINE].targets_while_collecting()[:1]
+        return [cls.from_parent(parent, name=case, case=case, target=each, message=f"{context}: {cause}") for each in targets]
+
+    def runtest(self) -> None:
+        self.conclude(self.result_of(Outcome(Verdict.ERROR, Stage.EXPORT, self.message)))
+
+
+def declared_items(parent: pytest.Collector, name: str, declarations: Sequence[Any]) -> list[pytest.Item]:
+    from harness.pipeline.cases import case_subjects
+
+    rules_file = parent.config.stash[ENGINE].rules_file(parent.path)
+    items: list[pytest.Item] = []
+    for number, declaration in enumerate(declarations, 1):
+        for subject in case_subjects(name, declaration):
+            if len(declarations) > 1:
+                subject = replace(subject, label=f"{number}-{subject.label}".rstrip("-"))
+            items += CaseItem.for_each_device(parent, subject, rules_file)
+    return items

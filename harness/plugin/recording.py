@@ -1,0 +1,102 @@
+"""Writes the run's folder as results arrive, and the summary and the report at the end."""
+
+from typing import Any
+
+import pytest
+
+from harness.history.runs import RunWriter
+from harness.model.errors import UsageError
+from harness.model.machine import describe_machine
+from harness.model.result import Result
+from harness.plugin.engine import Engine, usage_errors
+from harness.plugin.items import RecordedItem
+from harness.plugin.summary import Tally
+from harness.plugin.transport import PAYLOAD
+
+
+class Recorder:
+    """Lives in the controlling process only. A run with no cases leaves no trace."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._writer: RunWriter | None = None
+        self._targets: dict[str, Any] = {}
+        self._tally = Tally()
+        self._closing_lines: list[str] = []
+
+    @property
+    def writer(self) -> RunWriter:
+        if self._writer is None:
+            self._writer = RunWriter(self._engine.run_folder, self._facts())
+        return self._writer
+
+    def _facts(self) -> dict[str, Any]:
+        from harness.history.provenance import commit
+
+        config, option = self._engine.config, self._engine.option
+        return {
+            "versions": self._engine.versions,
+            "machine": describe_machine(),
+            "commit": commit(config.rootpath),
+            "compiler": option.harness_compiler,
+            "flags": option.harness_compile_flag or [],
+            "seed": option.harness_input_seed or 0,
+            "arguments": [str(argument) for argument in config.invocation_params.args],
+            "partial": self._why_partial(),
+            "devices": [],
+        }
+
+    def _why_partial(self) -> list[str]:
+        config, option = self._engine.config, self._engine.option
+        reasons = {
+            f"-k {option.keyword}": option.keyword,
+            f"-m {option.markexpr}": option.markexpr,
+            "--deselect": option.deselect,
+            "--last-failed": getattr(option, "lf", False),
+            "single cases were named": any("::" in argument for argument in config.args),
+        }
+        return [reason for reason, applies in reasons.items() if applies]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["harness_run_id"] = self._engine.run_id
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not self._engine.option.collectonly and any(isinstance(item, RecordedItem) for item in session.items):
+            with usage_errors():
+                self.writer  # noqa: B018  (an unwritable folder is refused before any work is done)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if (payload := vars(report).pop(PAYLOAD, None)) is None:
+            return
+        result = Result.from_json(payload["result"])
+        self._tally.add(result)
+        try:
+            if result.device not in self._targets:
+                self._targets[result.device] = payload["target"]
+                self.writer.update(devices=list(self._targets.values()))
+            if result.failure:
+                self.writer.write_files(result.failure, payload["files"])
+            self.writer.append(result)
+        except UsageError as error:
+            pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self._writer is None:
+            return
+        from harness.report import build_site
+
+        is_whole = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
+        results = self._engine.shown(self._writer.folder)
+        try:
+            self._writer.finish("finished" if is_whole else "interrupted")
+            self._closing_lines = [f"results: {results}", f"report: {self._engine.shown(build_site(self._engine.results))}"]
+        except (UsageError, OSError) as error:
+            self._closing_lines = [f"results: {results}", f"no report: {error}"]
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._writer is not None:
+            terminalreporter.section("harness")
+            for line in [*self._tally.lines(self._targets), *self._closing_lines]:
+                terminalreporter.line(line)

@@ -1,0 +1,55 @@
+"""Loads and calls artifacts in the runtime worker."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.model.device import Target
+from harness.model.result import Stage
+from harness.toolchain.process import Limits
+from harness.toolchain.worker import Worker
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.worker = Worker("the IREE runtime", "harness.toolchain.runtime_service")
+        self._loaded: dict[str, bytes] = {}  # by device
+        self._slot = ""
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether no program has had the chance to corrupt the worker."""
+        return not self.worker.running or not self._loaded
+
+    def load(self, target: Target, artifact: bytes, limits: Limits, reuse: bool = False) -> None:
+        """Makes an instance of the module for the calls that follow: a new one, unless `reuse` allows the last."""
+        if not self.worker.running:
+            self._loaded.clear()
+        self._slot = target.name
+        if reuse and self._loaded.get(self._slot) is artifact:
+            return
+        self._loaded[self._slot] = b""
+        where = {"slot": self._slot, "driver": target.device.driver, "index": target.index}
+        self.worker.ask("load", Stage.LOAD, limits, artifact=artifact, **where)
+        self._loaded[self._slot] = artifact
+
+    def call(self, function: str, inputs: Sequence[np.ndarray], limits: Limits) -> list[np.ndarray]:
+        return self.worker.ask("call", Stage.RUN, limits, slot=self._slot, function=function, inputs=list(inputs))
+
+    def close(self) -> None:
+        self.worker.close()
+        self._loaded.clear()
+
+
+def turn_on(target: Target) -> contextlib.AbstractContextManager[Any]:
+    """Held while a program runs, so that this user's workers take turns on one GPU."""
+    if not target.device.exclusive:
+        return contextlib.nullcontext()
+    from filelock import FileLock  # slow to import, and most runs have no GPU
+
+    return FileLock(Path(tempfile.gettempdir()) / f"harness-{os.getuid()}-{target.device.driver}-{target.index or 0}.lock")

@@ -1,0 +1,81 @@
+"""The runtime worker. It imports neither JAX nor the compiler, so it works on a host with only the runtime."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from harness.model import wire
+from harness.toolchain.buffers import to_device, to_host
+from harness.toolchain.chips import read_chip
+
+
+@dataclass(frozen=True)
+class Loaded:
+    device: Any
+    module: Any
+    context: Any
+
+    def arguments(self, inputs: list[np.ndarray]) -> Any:
+        arguments = rt.VmVariantList(len(inputs))
+        for array in inputs:
+            arguments.push_ref(to_device(self.device, array))
+        return arguments
+
+    def invoke(self, name: str, arguments: Any) -> Any:
+        function = self.module.lookup_function(name)
+        if function is None:
+            raise LookupError(f"the compiled module has no function @{name}")
+        results = rt.VmVariantList(0)
+        self.context.invoke(function, arguments, results)
+        return results
+
+
+class RuntimeService:
+    """Holds one loaded module in each slot that the parent names."""
+
+    def __init__(self) -> None:
+        self._instance = rt.VmInstance()
+        self._devices: dict[tuple[str, int | None], Any] = {}
+        self._loaded: dict[str, Loaded] = {}
+
+    def _open(self, driver: str, index: int | None) -> Any:
+        if (driver, index) not in self._devices:
+            hal = rt.get_driver(driver)
+            device = hal.create_default_device() if index is None else hal.create_device(_cards(driver)[index])
+            self._devices[driver, index] = device
+        return self._devices[driver, index]
+
+    def probe(self, driver: str, index: int | None) -> str:
+        """Opens the device and returns its name."""
+        if driver not in rt.query_available_drivers():
+            raise LookupError(f"this build of the IREE runtime has no {driver} driver")
+        cards = _cards(driver)
+        if (index or 0) >= len(cards):
+            raise LookupError(f"the {driver} driver finds {len(cards)} device(s), so there is no card {index or 0}")
+        self._open(driver, index)
+        return str(cards[index or 0]["name"])
+
+    def chip(self, driver: str, index: int | None) -> str:
+        return read_chip(driver, index or 0)
+
+    def load(self, slot: str, driver: str, index: int | None, artifact: bytes) -> None:
+        self._loaded.pop(slot, None)
+        device = self._open(driver, index)
+        module = rt.VmModule.copy_buffer(self._instance, artifact)
+        context = rt.VmContext(self._instance, [rt.create_hal_module(self._instance, device), module])
+        self._loaded[slot] = Loaded(device, module, context)
+
+    def call(self, slot: str, function: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        loaded = self._loaded[slot]
+        results = loaded.invoke(function, loaded.arguments(inputs))
+        return [to_host(loaded.device, results.get_as_object(i, rt.HalBufferView)) for i in range(len(results))]
+
+
+def _cards(driver: str) -> list[dict[str, Any]]:
+    return rt.get_driver(driver).query_available_devices()
+
+
+if __name__ == "__main__":
+    wire.serve(RuntimeService())

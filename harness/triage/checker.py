@@ -1,0 +1,65 @@
+"""Writes check.mlir: our comparison as a program, since iree-run-module knows only one tolerance for all elements."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def checker_module(outputs: Sequence[Mapping[str, Any]]) -> str:
+    """@checkN(actual, expected[, allowed]) returns how many elements of output N are wrong."""
+    return "".join(_function(number, output) for number, output in enumerate(outputs) if is_checked(output))
+
+
+def is_checked(output: Mapping[str, Any]) -> bool:
+    return math.prod(output["expected"]["shape"]) > 0
+
+
+def _function(number: int, output: Mapping[str, Any]) -> str:
+    shape, element = output["expected"]["shape"], output["expected"]["dtype"]
+
+    def tensor(of: str) -> str:
+        return f"tensor<{''.join(f'{size}x' for size in shape)}{of}>"
+
+    given, wide, flags = tensor(element), tensor("f64"), tensor("i1")
+    parameters = f"%actual: {given}, %expected: {given}" + (f", %allowed: {wide}" if "allowed" in output else "")
+
+    def close(part: str, of: str) -> list[str]:
+        """Equal, or both NaN, or within the allowance."""
+        pair = f"({wide}, {wide}) -> {flags}"
+        single = tensor("f64" if of == "f64" else "f32")
+        lines = []
+        for side in ("actual", "expected"):
+            take = f"stablehlo.{part} %{side} : ({given}) -> {tensor(of)}"
+            lines += [
+                f"%{side}_{part}0 = {take}",
+                f"%{side}_{part}1 = stablehlo.convert %{side}_{part}0 : ({tensor(of)}) -> {single}",
+                f"%{side}_{part} = stablehlo.convert %{side}_{part}1 : ({single}) -> {wide}",
+                f"%{side}_{part}_nan = stablehlo.compare NE, %{side}_{part}, %{side}_{part} : {pair}",
+            ]
+        return [
+            *lines,
+            f"%{part}_nan = stablehlo.and %actual_{part}_nan, %expected_{part}_nan : {flags}",
+            f"%{part}_equal = stablehlo.compare EQ, %actual_{part}, %expected_{part} : {pair}",
+            f"%{part}_difference = stablehlo.subtract %actual_{part}, %expected_{part} : {wide}",
+            f"%{part}_error = stablehlo.abs %{part}_difference : {wide}",
+            f"%{part}_near = stablehlo.compare LE, %{part}_error, %allowed : {pair}",
+            f"%{part}_same = stablehlo.or %{part}_equal, %{part}_nan : {flags}",
+            f"%{part}_right = stablehlo.or %{part}_same, %{part}_near : {flags}",
+        ]
+
+    if "allowed" not in output:
+        body = [f"%right = stablehlo.compare EQ, %actual, %expected : ({given}, {given}) -> {flags}"]
+    elif element.startswith("complex"):
+        part = element.removeprefix("complex<").removesuffix(">")
+        body = [*close("real", part), *close("imag", part), f"%right = stablehlo.and %real_right, %imag_right : {flags}"]
+    else:
+        body = [*close("convert", element), f"%right = stablehlo.and %convert_right, %convert_right : {flags}"]
+    body += [
+        f"%wrong = stablehlo.not %right : {flags}",
+        f"%ones = stablehlo.convert %wrong : ({flags}) -> {tensor('i32')}",
+        "%zero = stablehlo.constant dense<0> : tensor<i32>",
+        f"%count = stablehlo.reduce(%ones init: %zero) applies stablehlo.add across dimensions = "
+        f"{list(range(len(shape)))} : ({tensor('i32')}, tensor<i32>) -> tensor<i32>",
+        "return %count : tensor<i32>",
+    ]
+    return f"func.func @check{number}({parameters}) -> tensor<i32> {{\n" + "".join(f"  {line}\n" for line in body) + "}\n"
