@@ -15,7 +15,11 @@ def run(arguments: argparse.Namespace) -> int:
     with Pipeline(Settings()) as pipeline:
         for name, device in table.items():
             target = pipeline.target(device)
-            state = f"available  {device.driver}: {target.description}" if target.present else f"absent     {target.absence}"
+            state = (
+                f"available  {device.driver}: {target.description}"
+                if target.present
+                else f"absent     {target.absence}"
+            )
             print(f"{name:{width}}  {state}")
             if arguments.flags:
                 print(" " * (width + 1), *pipeline.compiler.flags(target))

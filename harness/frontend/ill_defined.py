@@ -16,7 +16,11 @@ def why_ill_defined(module_text: str) -> str | None:
             body, initial = mlir.children(operation), mlir.defining_op(operation.operands[1])
             while initial is not None and initial.name in ("stablehlo.broadcast_in_dim", "stablehlo.convert"):
                 initial = mlir.defining_op(initial.operands[0])
-            if len(body) != 2 or body[0].name not in _IDENTITIES or getattr(initial, "name", "") != "stablehlo.constant":
+            if (
+                len(body) != 2
+                or body[0].name not in _IDENTITIES
+                or getattr(initial, "name", "") != "stablehlo.constant"
+            ):
                 continue
             value = dtypes.widened(mlir.constant_array(initial))
             if np.any(value != _IDENTITIES[body[0].name]):

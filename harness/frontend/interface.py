@@ -88,6 +88,8 @@ def as_array(value: Any, wanted: mlir.TensorType, name: str) -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise UsageError(f"{name} must be {wanted}, and is not an array: {error}") from None
     if array.dtype != wanted.dtype or not wanted.admits(array.shape):
-        fix = f"convert it with .astype({wanted.dtype.name!r})" if wanted.admits(array.shape) else "export for that shape"
+        fix = (
+            f"convert it with .astype({wanted.dtype.name!r})" if wanted.admits(array.shape) else "export for that shape"
+        )
         raise UsageError(f"{name} must be {wanted}, not {dtypes.describe(array.dtype, array.shape)}; {fix}")
     return array

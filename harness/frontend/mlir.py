@@ -140,6 +140,8 @@ def with_prefix(module_text: str, prefix: str) -> str:
         members = children(module.operation)
         for member in members:
             if "sym_name" in member.attributes:
-                ir.SymbolTable.replace_all_symbol_uses(symbol_name(member), prefix + symbol_name(member), module.operation)
+                ir.SymbolTable.replace_all_symbol_uses(
+                    symbol_name(member), prefix + symbol_name(member), module.operation
+                )
                 ir.SymbolTable.set_symbol_name(member, prefix + symbol_name(member))
         return "".join(member.get_asm(use_local_scope=True).rstrip() + "\n" for member in members)

@@ -48,7 +48,7 @@ def _spread(scalar: Any, like: Any, axes: Sequence[int] = ()) -> Any:
 
 
 def constant(value: float, dtype: type = np.float64) -> Any:
-    return hlo.constant(ir.DenseElementsAttr.get(np.array(value, dtype)))
+    return hlo.constant(ir.DenseElementsAttr.get(np.array(value, dtype), signless=False))
 
 
 def _filled(value: float, like: Any, dtype: type = np.float64) -> Any:
@@ -93,10 +93,10 @@ def unless_exact(error: Any, magnitude: Any, terms: Sequence[Any], precision: Pr
     return hlo.select(hlo.and_(whole, small), _filled(0, error), error)
 
 
-def capped_size(value: Any, limit: float) -> Any:
-    """The absolute value up to a limit, and 0 for NaN and infinity."""
+def clamped_size(value: Any, least: float, most: float) -> Any:
+    """The absolute value held within limits, and 0 for NaN and infinity."""
     size = hlo.abs(value)
-    return hlo.select(hlo.is_finite(size), hlo.minimum(size, _filled(limit, size)), _filled(0, size))
+    return hlo.select(hlo.is_finite(size), hlo.clamp(_filled(least, size), size, _filled(most, size)), _filled(0, size))
 
 
 def ones_like(value: Any) -> Any:
@@ -166,5 +166,5 @@ class Noise:
             sizes = ir.DenseI64ArrayAttr.get([1, *exact.type.shape])
             row = hlo.reshape(running.type, hlo.dynamic_slice(rows, [step] + [zero] * exact.type.rank, sizes))
             hlo.return_([hlo.add(step, constant(1, np.uint64)), hlo.add(running, row)])
-        error = hlo.abs(hlo.subtract(hlo.convert(exact.type, loop.results[1]), total(terms, axes)))
-        return hlo.select(_spread(chosen, exact), error, _filled(0, exact))
+        error = hlo.subtract(hlo.convert(exact.type, loop.results[1]), total(terms, axes))
+        return hlo.select(hlo.and_(_spread(chosen, exact), hlo.is_finite(error)), error, _filled(0, exact))

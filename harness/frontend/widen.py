@@ -21,7 +21,8 @@ _APPROXIMATED = {
     *("exponential", "exponential_minus_one", "log", "log_plus_one"),
 }
 # These are computed after a reduction of the argument, which is as if the argument had been rounded once more.
-_REDUCE_THEIR_ARGUMENT = {"sine", "cosine", "tan", "exponential", "logistic", "log", "power"}
+_PERIODIC = {"sine", "cosine", "tan"}
+_REDUCE_THEIR_ARGUMENT = {*_PERIODIC, "exponential", "logistic", "log", "power"}
 _LARGEST_REDUCED_ARGUMENT = 1024.0
 _APPROXIMATION_UNITS = 4
 # What these mean depends on the width of the type, so they keep it.
@@ -76,9 +77,8 @@ def _widen_function(function: Any) -> None:
                 argument.set_type(_wide(argument.type))
     scalars = (mlir.to_mlir_type(np.dtype(dtype), ()) for dtype in (np.uint64, np.float64))
     noise = Noise(*(block.add_argument(scalar, ir.Location.unknown()) for scalar in scalars))
-    sums = {op for op, _ in operations if _is_sum(op)}
     for operation, operand_types in operations:
-        _widen_operation(operation, operand_types, noise if _can_capture(operation) else None, operation in sums)
+        _widen_operation(operation, operand_types, noise if _can_capture(operation) else None)
     mlir.refresh_function_type(function)
 
 
@@ -101,7 +101,7 @@ def _is_sum(operation: Any) -> bool:
     )
 
 
-def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | None, is_sum: bool) -> None:
+def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | None) -> None:
     kind = _kind(operation)
     narrow_types = [result.type for result in operation.results]
     if kind in ("call", "composite"):
@@ -115,7 +115,9 @@ def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | No
                 operand = noise.relative(operand, 2 * precision.unit)
             elif precision and noise and position == 0 and kind in _REDUCE_THEIR_ARGUMENT:
                 unit = min(precision.unit, _F32.unit)
-                operand = noise.absolute(operand, rounding.scaled(rounding.capped_size(operand, _LARGEST_REDUCED_ARGUMENT), unit))
+                least = math.pi if kind in _PERIODIC else 0
+                size = rounding.clamped_size(operand, least, _LARGEST_REDUCED_ARGUMENT)
+                operand = noise.absolute(operand, rounding.scaled(size, unit))
             operation.operands[position] = hlo.convert(narrow, operand) if precision and kind in _NARROW else operand
     if "algorithm" in operation.attributes and kind == "dot_general":
         del operation.attributes["algorithm"]
@@ -128,7 +130,7 @@ def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | No
         else:
             result.set_type(_wide(narrow))
         if noise and math.prod(narrow.shape):
-            model = _error_model(operation, precision, noise, is_sum, is_linear_algebra)
+            model = _error_model(operation, precision, noise, is_linear_algebra)
             _replace(mlir.defining_op(result), result, model)
 
 
@@ -153,19 +155,20 @@ def _pass_noise_on(operation: Any, noise: Noise | None) -> None:
     operation.erase()
 
 
-def _error_model(
-    operation: Any, precision: Precision, noise: Noise, is_sum: bool, is_linear_algebra: bool
-) -> Callable[[Any], Any]:
+def _error_model(operation: Any, precision: Precision, noise: Noise, is_linear_algebra: bool) -> Callable[[Any], Any]:
     kind = _kind(operation)
 
     def with_error(value: Any) -> Any:
-        if is_sum or kind in ("dot_general", "convolution"):
-            return noise.rounded(noise.absolute(value, _summation_error(operation, precision, noise)), precision)
+        if _is_sum(operation) or kind in ("dot_general", "convolution"):
+            value = noise.absolute(value, _summation_error(operation, precision))
+            return noise.rounded(_with_sequential_bias(value, operation, precision, noise), precision)
         if kind == "fft" or is_linear_algebra:
             # These mix all their elements, so each gets a share of the error of the whole.
             lengths = list(ir.DenseI64ArrayAttr(operation.attributes["fft_length"])) if kind == "fft" else [2, 2]
             units = 2 * math.sqrt(1 + math.log2(max(math.prod(lengths), 1)))
-            return noise.absolute(value, rounding.scaled(rounding.root_mean_square(value, len(lengths)), units * precision.unit))
+            return noise.absolute(
+                value, rounding.scaled(rounding.root_mean_square(value, len(lengths)), units * precision.unit)
+            )
         if kind in _ROUNDED_ONCE:
             return noise.rounded(value, precision)
         if kind in _APPROXIMATED or (operation.name.startswith("chlo.") and kind not in ("top_k", "next_after")):
@@ -175,12 +178,12 @@ def _error_model(
     return with_error
 
 
-def _summation_error(operation: Any, precision: Precision, noise: Noise) -> Any:
+def _summation_error(operation: Any, precision: Precision) -> Any:
     """How far a sum can plausibly be off, in whatever order its terms are added."""
     kind, value = _kind(operation), operation.results[0]
     count = _term_count(operation)
     size = hlo.abs(value)
-    if len(operation.regions) and _kind(mlir.children(operation)[-2]) == "multiply":
+    if _is_product(operation):
         return rounding.scaled(size, math.sqrt(count) * precision.unit)
     summed = [i for i, operand in enumerate(operation.operands) if _precision(operand.type)]
     if kind == "select_and_scatter":
@@ -193,14 +196,23 @@ def _summation_error(operation: Any, precision: Precision, noise: Noise) -> Any:
     else:
         drift = rounding.scaled(size, math.sqrt(count))
     # JAX adds half-precision terms in f32. Adding them in their own type is tolerated only while it costs little.
-    share = min(1, math.sqrt(_LONGEST_HALF_SUM / count)) if precision.is_half else 1
-    error = rounding.scaled(hlo.add(magnitude, drift), share * precision.unit / 2)
+    share = min(1, math.sqrt(_LONGEST_HALF_SUM / count)) / 2 if precision.is_half else 1
+    error = rounding.scaled(hlo.add(magnitude, rounding.scaled(drift, 0.5)), share * precision.unit)
     if any(rounding.is_complex(each) for each in (value, *terms.values())):
         return error
-    if kind == "reduce" and precision == _F32 and count >= _LONG_SUM:
-        axes = list(ir.DenseI64ArrayAttr(operation.attributes["dimensions"]))
-        error = hlo.maximum(error, noise.sequential_error(operation.operands[0], axes, value))
     return rounding.unless_exact(error, magnitude, list(terms.values()), precision)
+
+
+def _with_sequential_bias(value: Any, operation: Any, precision: Precision, noise: Noise) -> Any:
+    is_long = _kind(operation) == "reduce" and _term_count(operation) >= _LONG_SUM and not _is_product(operation)
+    if not is_long or precision != _F32 or rounding.is_complex(value):
+        return value
+    axes = list(ir.DenseI64ArrayAttr(operation.attributes["dimensions"]))
+    return hlo.add(value, rounding.scaled(noise.sequential_error(operation.operands[0], axes, value), 0.5))
+
+
+def _is_product(operation: Any) -> bool:
+    return len(operation.regions) > 0 and _kind(mlir.children(operation)[-2]) == "multiply"
 
 
 def _rerun(operation: Any, operands: dict[int, Any]) -> Any:

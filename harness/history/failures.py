@@ -81,7 +81,9 @@ def _store_call(files: dict[str, bytes], stem: str, call: Call, actual: Sequence
     outputs = []
     for i, (path, expected, allowed) in enumerate(zip(call.paths, call.expected, allowances, strict=True)):
         arrays = {"expected": expected, "allowed": allowed, "actual": actual[i] if i < len(actual) else None}
-        stored = {kind: store_array(files, f"{stem}_{kind}{i}", each) for kind, each in arrays.items() if each is not None}
+        stored = {
+            kind: store_array(files, f"{stem}_{kind}{i}", each) for kind, each in arrays.items() if each is not None
+        }
         outputs.append({"path": path, **stored})
     inputs = [store_array(files, f"{stem}_input{i}", array) for i, array in enumerate(call.inputs)]
     return {

@@ -157,7 +157,7 @@ def _too_many(count: str) -> UsageError:
     return UsageError(f"this case has {count} variants, over the limit of {MAX_VARIANTS:,}; list fewer values")
 
 
-def _axes(keyword: str, given: Mapping[str, Any] | None, lists: tuple[type, ...]) -> Axes:
+def _axes(keyword: str, given: Mapping[str, Any] | None, lists: Any) -> Axes:
     if not isinstance(given, Mapping | None):
         raise UsageError(f'{keyword}= maps each name to a list of values, as in {keyword}={{"n": [1, 2]}}')
     axes = {}

@@ -17,7 +17,9 @@ BATCH_SIZE = 32
 LARGEST_BATCHED_MODULE = 2**16
 _REMEMBERED = 64
 _REMEMBERED_BYTES = 2**27
-_MACHINE_TROUBLE = re.compile(r"No space|allocate memory|Permission denied|No such file|temporarily|Too many open|quota")
+_MACHINE_TROUBLE = re.compile(
+    r"No space|allocate memory|Permission denied|No such file|temporarily|Too many open|quota"
+)
 _BLAMED_LINE = re.compile(rf"^{re.escape(MODULE_FILE)}:(\d+):\d+: error", re.MULTILINE)
 
 
@@ -77,7 +79,11 @@ class Builder:
             return
         # Only a diagnostic about the module itself is sure to come again. Crashes and timeouts are always retried.
         failure = built.outcome
-        if failure.verdict is Verdict.ERROR and _BLAMED_LINE.search(failure.log) and not _MACHINE_TROUBLE.search(failure.log):
+        if (
+            failure.verdict is Verdict.ERROR
+            and _BLAMED_LINE.search(failure.log)
+            and not _MACHINE_TROUBLE.search(failure.log)
+        ):
             self._cache.put(key, {"error": failure.message, "log": failure.log, "seconds": 0, "peak": 0})
 
     def is_settled(self, module: str, target: Target, limits: Limits) -> bool:
@@ -87,7 +93,9 @@ class Builder:
             return True
         if self._recall(key, limits) is not None:
             self._assign(key, None)
-        elif (link := self._cache.get(f"{key}-share")) and isinstance(batch := self._recall(link["batch"], limits), Artifact):
+        elif (link := self._cache.get(f"{key}-share")) and isinstance(
+            batch := self._recall(link["batch"], limits), Artifact
+        ):
             self._assign(key, Share(batch, link["prefix"]))
         return key in self._shares
 

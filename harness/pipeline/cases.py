@@ -182,7 +182,10 @@ def _own_reference(
     arrays = [adapt(leaf, declared.dtype) for leaf, declared in zip(leaves, interface.outputs, strict=True)]
     for path, array, declared in zip(output_paths(tree), arrays, interface.outputs, strict=True):
         if array.dtype != declared.dtype or not declared.admits(array.shape):
-            what, given = "dtype" if array.dtype != declared.dtype else "shape", dtypes.describe(array.dtype, array.shape)
+            what, given = (
+                "dtype" if array.dtype != declared.dtype else "shape",
+                dtypes.describe(array.dtype, array.shape),
+            )
             message = f"{path} {declared}: wrong {what}, reference= returns {given}. JAX and the reference must agree"
             raise StageError(Verdict.MISMATCH, Stage.NUMERICS, message)
     return arrays

@@ -81,7 +81,9 @@ class Module:
         try:
             pipeline.compiler.check_flags()
             target = pipeline.target(*chosen[0])
-            return Executable(self, pipeline, target, pipeline.compiler.compile(self.text, target, settings.limits()).binary)
+            return Executable(
+                self, pipeline, target, pipeline.compiler.compile(self.text, target, settings.limits()).binary
+            )
         except BaseException:
             pipeline.close()
             raise
@@ -111,7 +113,9 @@ class Executable:
                 raise
         for output, declared in zip(outputs, self._interface.outputs, strict=True):
             if output.dtype != declared.dtype:
-                raise StageError(Verdict.MISMATCH, Stage.RUN, f"IREE returned {output.dtype} for a result of {declared}")
+                raise StageError(
+                    Verdict.MISMATCH, Stage.RUN, f"IREE returned {output.dtype} for a result of {declared}"
+                )
         if self._module._out_tree is not None:
             return self._module._out_tree.unflatten(outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

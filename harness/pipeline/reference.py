@@ -70,7 +70,9 @@ class Reference:
         if self._requests % _REQUESTS_PER_WORKER == 0:
             self.worker.close()
         seconds = max(timeout or self._settings.timeout, LEAST_JAX_SECONDS)
-        answer = self.worker.ask(method, Stage.REFERENCE, self._settings.limits(seconds), module=module, inputs=list(inputs))
+        answer = self.worker.ask(
+            method, Stage.REFERENCE, self._settings.limits(seconds), module=module, inputs=list(inputs)
+        )
         if key:
             self._cache.put(key, answer)
         return answer

@@ -178,7 +178,9 @@ class Pipeline:
                 self.runtime.close()
                 if doubt := trial.doubt():
                     raise StageError(Verdict.ERROR, Stage.REFERENCE, doubt, comparison.problem)
-                return Outcome(Verdict.MISMATCH, Stage.NUMERICS, where + comparison.problem, call=number, actual=tuple(outputs))
+                return Outcome(
+                    Verdict.MISMATCH, Stage.NUMERICS, where + comparison.problem, call=number, actual=tuple(outputs)
+                )
         return Outcome(Verdict.PASS, Stage.NUMERICS, margin=margin)
 
 

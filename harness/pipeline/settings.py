@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from harness.history.toml_files import read_toml
 from harness.model.device import BUILT_IN, Device
@@ -35,9 +36,9 @@ class Settings:
 def device_table(start: Path) -> Mapping[str, Device]:
     """The built-in devices, and those of the nearest pyproject.toml at or above a folder."""
     file = next((f for folder in (start, *start.parents) if (f := folder / "pyproject.toml").is_file()), None)
-    rows = read_toml(file).get("tool", {}).get("harness", {}).get("devices", {}) if file else {}
+    rows: Any = read_toml(file).get("tool", {}).get("harness", {}).get("devices", {}) if file else {}
     table = dict(BUILT_IN)
-    for name, row in rows.items() if isinstance(rows, dict) else [("NAME", None)]:
+    for name, row in (rows if isinstance(rows, dict) else {"NAME": rows}).items():
         if not _is_row(row) or not name.replace("-", "").replace("_", "").isalnum():
             raise UsageError(
                 f'{file}: [tool.harness.devices.{name}] needs a plain name, driver = "..." and flags = ["..."], '

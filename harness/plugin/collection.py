@@ -56,7 +56,9 @@ class CaseFile(pytest.Module):
 
     @classmethod
     def at(cls, path: Path, parent: pytest.Collector) -> "CaseFile":
-        shipped = {"nodeid": path.relative_to(SHIPPED_CASES.parent).as_posix()} if SHIPPED_CASES in path.parents else {}
+        shipped: dict[str, Any] = (
+            {"nodeid": path.relative_to(SHIPPED_CASES.parent).as_posix()} if SHIPPED_CASES in path.parents else {}
+        )
         return cls.from_parent(parent, path=path, **shipped)
 
     def _getobj(self) -> ModuleType:
@@ -80,7 +82,9 @@ class CaseFile(pytest.Module):
         try:
             self.obj  # noqa: B018
         except (Exception, SystemExit) as error:
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)]
+            lines = [
+                frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)
+            ]
             where = self.path.name + (f":{lines[-1]}" if lines else "")
             return BrokenItem.telling(self, self.path.stem, f"cannot import {where}", error)
         return super().collect()
@@ -102,7 +106,9 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
     """pytest itself collects any file that is named on the command line."""
     config = parent.config
-    if not _is_test_file(module_path, config) and (_mentions_harness(module_path) or _is_case_file(module_path, config)):
+    if not _is_test_file(module_path, config) and (
+        _mentions_harness(module_path) or _is_case_file(module_path, config)
+    ):
         return CaseFile.at(module_path, parent)
     return None
 

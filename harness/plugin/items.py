@@ -148,7 +148,10 @@ class BrokenItem(RecordedItem):
         """One item in all: the mistake is the same on every device, and is told once."""
         cause = str(error) if isinstance(error, UsageError) else "".join(traceback.format_exception_only(error)).strip()
         targets = parent.config.stash[ENGINE].targets_while_collecting()[:1]
-        return [cls.from_parent(parent, name=case, case=case, target=each, message=f"{context}: {cause}") for each in targets]
+        return [
+            cls.from_parent(parent, name=case, case=case, target=each, message=f"{context}: {cause}")
+            for each in targets
+        ]
 
     def runtest(self) -> None:
         self.conclude(self.result_of(Outcome(Verdict.ERROR, Stage.EXPORT, self.message)))

@@ -23,7 +23,7 @@ def _assigned_by_xdist(config: pytest.Config) -> list[int]:
     """xdist has no public view of a worker's queue. If this one changes, compiles are merely not batched."""
     for plugin in config.pluginmanager.get_plugins():
         if type(plugin).__name__ == "WorkerInteractor" and hasattr(getattr(plugin, "torun", None), "lock"):
-            with plugin.torun.lock() as queue:  # type: ignore[attr-defined]
+            with plugin.torun.lock() as queue:
                 indices = [getattr(plugin, "nextitem_index", None), *itertools.islice(queue, _HORIZON)]
             return [index for index in indices if isinstance(index, int)]
     return []

@@ -91,7 +91,10 @@ class Recorder:
         results = self._engine.shown(self._writer.folder)
         try:
             self._writer.finish("finished" if is_whole else "interrupted")
-            self._closing_lines = [f"results: {results}", f"report: {self._engine.shown(build_site(self._engine.results))}"]
+            self._closing_lines = [
+                f"results: {results}",
+                f"report: {self._engine.shown(build_site(self._engine.results))}",
+            ]
         except (UsageError, OSError) as error:
             self._closing_lines = [f"results: {results}", f"no report: {error}"]
 

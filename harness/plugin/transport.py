@@ -27,4 +27,6 @@ def _cut_short(call: pytest.CallInfo[None]) -> Outcome:
     assert call.excinfo is not None
     if call.excinfo.errisinstance((pytest.skip.Exception, pytest.xfail.Exception)):
         return Outcome(Verdict.SKIPPED, Stage.EXPORT, str(call.excinfo.value))
-    return Outcome(Verdict.ERROR, Stage.EXPORT, f"an error in the harness or pytest, not IREE: {call.excinfo.exconly()}")
+    return Outcome(
+        Verdict.ERROR, Stage.EXPORT, f"an error in the harness or pytest, not IREE: {call.excinfo.exconly()}"
+    )

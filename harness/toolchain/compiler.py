@@ -60,21 +60,27 @@ class Compiler:
             if set(phases) - {"stablehlo", "asm"}:
                 command.append(f"--dump-compilation-phases-to={folder / 'phases'}")
             if "asm" in phases:
-                command += [f"--iree-hal-dump-executable-{kind}-to={folder / 'asm'}" for kind in ("binaries", "intermediates")]
+                command += [
+                    f"--iree-hal-dump-executable-{kind}-to={folder / 'asm'}" for kind in ("binaries", "intermediates")
+                ]
             ending, log = run_tool("the compiler", command, Stage.COMPILE, limits)
             log = log.replace(name + os.sep, "")
             if ending.status != 0:
                 raise compile_failure(ending, log)
             binary = output.read_bytes() if output.is_file() else b""
             if b"IREE" not in binary[:4096]:  # the identifier of a module's FlatBuffer
-                raise StageError(Verdict.ERROR, Stage.COMPILE, "the compiler exited with 0 but wrote no IREE module", log)
+                raise StageError(
+                    Verdict.ERROR, Stage.COMPILE, "the compiler exited with 0 but wrote no IREE module", log
+                )
             ir = {phase: module if phase == "stablehlo" else _read_phase(folder, phase) for phase in phases}
             return Artifact(binary, ir, ending, log)
 
     @functools.cached_property
     def _banner(self) -> str:
         try:
-            return run_tool("the compiler", [str(self.path), *self.extra_flags, "--version"], Stage.COMPILE, Limits(5))[1]
+            return run_tool("the compiler", [str(self.path), *self.extra_flags, "--version"], Stage.COMPILE, Limits(5))[
+                1
+            ]
         except StageError:
             return ""
 

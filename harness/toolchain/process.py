@@ -38,7 +38,9 @@ class Exit:
     def signal_name(self) -> str | None:
         # A shell wrapper passes a signal on as 128 + n, and a Python one as 256 - n.
         numbers = {member.value: member.name for member in signal.Signals if member.value < 32}
-        return next((numbers[n] for n in (-self.status, self.status - 128, 256 - self.status) if n > 1 and n in numbers), None)
+        return next(
+            (numbers[n] for n in (-self.status, self.status - 128, 256 - self.status) if n > 1 and n in numbers), None
+        )
 
     def __str__(self) -> str:
         return f"died of {self.signal_name}" if self.signal_name else f"exited with status {self.status}"

@@ -52,4 +52,6 @@ def turn_on(target: Target) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
     from filelock import FileLock  # slow to import, and most runs have no GPU
 
-    return FileLock(Path(tempfile.gettempdir()) / f"harness-{os.getuid()}-{target.device.driver}-{target.index or 0}.lock")
+    return FileLock(
+        Path(tempfile.gettempdir()) / f"harness-{os.getuid()}-{target.device.driver}-{target.index or 0}.lock"
+    )

@@ -75,7 +75,9 @@ class Worker:
         except (EOFError, ConnectionError):
             ending, output = child.wait(stage, _START), child.output()
             last_words = output.strip().splitlines()[-1:]
-            raise StageError(Verdict.CRASH, stage, "\n".join([f"{self._title} {ending}", *last_words]), output) from None
+            raise StageError(
+                Verdict.CRASH, stage, "\n".join([f"{self._title} {ending}", *last_words]), output
+            ) from None
 
     def close(self) -> None:
         if self._link:

@@ -51,7 +51,11 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
         body = [f"%right = stablehlo.compare EQ, %actual, %expected : ({given}, {given}) -> {flags}"]
     elif element.startswith("complex"):
         part = element.removeprefix("complex<").removesuffix(">")
-        body = [*close("real", part), *close("imag", part), f"%right = stablehlo.and %real_right, %imag_right : {flags}"]
+        body = [
+            *close("real", part),
+            *close("imag", part),
+            f"%right = stablehlo.and %real_right, %imag_right : {flags}",
+        ]
     else:
         body = [*close("convert", element), f"%right = stablehlo.and %convert_right, %convert_right : {flags}"]
     body += [
@@ -62,4 +66,6 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
         f"{list(range(len(shape)))} : ({tensor('i32')}, tensor<i32>) -> tensor<i32>",
         "return %count : tensor<i32>",
     ]
-    return f"func.func @check{number}({parameters}) -> tensor<i32> {{\n" + "".join(f"  {line}\n" for line in body) + "}\n"
+    return (
+        f"func.func @check{number}({parameters}) -> tensor<i32> {{\n" + "".join(f"  {line}\n" for line in body) + "}\n"
+    )

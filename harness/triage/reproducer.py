@@ -77,6 +77,11 @@ def _script(manifest: Mapping[str, Any], target: Target) -> str:
             if is_checked(output):
                 operands = [_operand(output["expected"], outputs[i])]
                 operands += [_operand(output[kind]) for kind in ("expected", "allowed") if kind in output]
-                check = ["--device=local-sync", "--module=check.vmfb", f"--function=check{i}", "--expected_output=i32=0"]
+                check = [
+                    "--device=local-sync",
+                    "--module=check.vmfb",
+                    f"--function=check{i}",
+                    "--expected_output=i32=0",
+                ]
                 lines.append(f"iree-run-module {shlex.join([*check, *(f'--input={each}' for each in operands)])}")
     return "\n".join(lines) + "\n"

@@ -1,0 +1,114 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from harness.model.declaration import DECLARATIONS
+from harness.model.device import BUILT_IN
+from harness.pipeline.cases import case_subjects
+from harness.pipeline.runner import Pipeline
+from harness.pipeline.settings import Settings
+from harness.toolchain.cache import default_cache_folder
+from harness.toolchain.tools import stock_tool
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+hypothesis.settings.load_profile("seeded")
+
+# run.sh and the docs call the stock tools by name, as an activated environment would.
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+HEADER = "import jax, jax.numpy as jnp, numpy as np, pytest\nfrom jax import lax\nfrom harness import *\n"
+
+
+@pytest.fixture(scope="session")
+def pipeline():
+    with Pipeline(Settings(cache=default_cache_folder())) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def target(pipeline):
+    """target("vulkan") is that device. Without Vulkan a test is skipped, except in CI."""
+    probed = {}
+
+    def find(name):
+        if name not in probed:
+            probed[name] = pipeline.target(BUILT_IN[name])
+        if name == "vulkan" and not probed[name].present:
+            assert not os.environ.get("CI"), probed[name].absence
+            pytest.skip(f"no Vulkan device: {probed[name].absence}")
+        return probed[name]
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def judge(pipeline, target):
+    """judge(declared_function, device) is the outcome of its only variant, with no pytest run around it."""
+
+    def run(function, device="cpu", using=pipeline):
+        (subject,) = case_subjects(function.__name__, getattr(function, DECLARATIONS)[0])
+        return using.judge(subject, target(device))
+
+    return run
+
+
+@dataclass
+class Run:
+    status: int
+    output: str
+    folder: Path | None
+
+    @property
+    def results(self):
+        return [json.loads(line) for line in (self.folder / "results.jsonl").read_text().splitlines()]
+
+    @property
+    def verdicts(self):
+        return {line["id"].partition("::")[2]: line["verdict"] for line in self.results}
+
+
+@dataclass
+class Project:
+    """A user's folder, in which commands run as separate processes."""
+
+    root: Path
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def cases(self, text, name="cases/mine.py"):
+        return self.write(name, HEADER + textwrap.dedent(text))
+
+    def compiler(self, before, name="wrapper"):
+        """The real compiler behind a shell fragment that injects a fault. The module's path is $1."""
+        script = f'#!/bin/sh\ncase "$1" in *.mlir) {before};; esac\nexec {stock_tool("iree-compile")} "$@"\n'
+        path = self.write(name, script)
+        path.chmod(0o755)
+        return str(path)
+
+    def run(self, *command, results="reports"):
+        before = set((self.root / results).glob("runs/*"))
+        done = subprocess.run(command, cwd=self.root, capture_output=True, text=True, timeout=900)
+        new = set((self.root / results).glob("runs/*")) - before
+        return Run(done.returncode, done.stdout + done.stderr, max(new, default=None))
+
+    def pytest(self, *arguments, **options):
+        return self.run(sys.executable, "-m", "pytest", *arguments, **options)
+
+    def harness(self, *arguments, **options):
+        return self.run(sys.executable, "-m", "harness", *arguments, **options)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
