@@ -67,7 +67,7 @@ class Child:
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=(theirs.fileno(), *pass_fds),
-                start_new_session=True,
+                process_group=0,  # not a session, which Linux would schedule apart and so exempt from nice
                 env=env,
             )
 
