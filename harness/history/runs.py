@@ -1,6 +1,7 @@
 """The folder of one run: run.json, results.jsonl and failures/."""
 
 import contextlib
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -29,6 +30,21 @@ def new_run_id() -> str:
 
 def run_folder(results: Path, run_id: str) -> Path:
     return results / "runs" / run_id
+
+
+def _mend_last_line(file: io.FileIO) -> None:
+    """After a kill or a full disk, so that the next line does not run on from half of one."""
+    size = file.seek(0, os.SEEK_END)
+    if size == 0 or os.pread(file.fileno(), 1, size - 1) == b"\n":
+        return
+    file.seek(0)
+    last = file.readall().rpartition(b"\n")[2]
+    try:
+        json.loads(last)
+    except ValueError:
+        file.truncate(size - len(last))
+    else:
+        file.write(b"\n")
 
 
 class RunWriter:
@@ -61,8 +77,11 @@ class RunWriter:
         self.append_line(RESULTS_FILE, result.to_json())
 
     def append_line(self, file_name: str, line: Mapping[str, Any]) -> None:
-        with self._writing(), (self.folder / file_name).open("a", encoding="ascii") as file:
-            file.write(json.dumps(line, allow_nan=False) + "\n")
+        data = (json.dumps(line, allow_nan=False) + "\n").encode()
+        with self._writing(), (self.folder / file_name).open("a+b", buffering=0) as file:
+            _mend_last_line(file)
+            while data:
+                data = data[file.write(data) :]
 
     def write_files(self, relative: str, files: Mapping[str, bytes]) -> None:
         with self._writing():
@@ -75,9 +94,3 @@ class RunWriter:
 
     def finish(self, status: str = "finished", **facts: Any) -> None:
         self.update(status=status, finished=now(), **facts)
-
-
-def read_results(folder: Path) -> list[Result]:
-    """A last line that was cut short is left out: it is a result that had not finished."""
-    lines = (folder / RESULTS_FILE).read_text(encoding="utf-8").split("\n")
-    return [Result.from_json(json.loads(line)) for line in lines[:-1] if line.strip()]

@@ -89,5 +89,20 @@ class Result:
 
     @classmethod
     def from_json(cls, line: Mapping[str, Any]) -> "Result":
-        values = {f.name: line[f.name] for f in fields(cls) if f.name in line}
-        return cls(**{**values, "verdict": Verdict(line["verdict"]), "stage": Stage(line["stage"])})
+        """Raises KeyError or ValueError if the line is not a result. A null or unknown field is ignored."""
+        values = {name: value for name, value in line.items() if value is not None and name in _JSON_TYPES}
+        for name, value in values.items():
+            if not isinstance(value, _JSON_TYPES[name]):
+                raise ValueError(f"{name} cannot be {value!r:.40}")
+        verdict = values["verdict"] = Verdict(values["verdict"])
+        values["stage"] = Stage(values["stage"] if verdict.is_failure else values.get("stage", Stage.NUMERICS))
+        return cls(values.pop("id"), values.pop("case"), values.pop("device"), **values)
+
+
+_JSON_TYPES: Mapping[str, Any] = {
+    **dict.fromkeys((f.name for f in fields(Result)), object),
+    **{f.name: str for f in fields(Result) if f.type in (str, str | None)},
+    **{f.name: int | float for f in fields(Result) if f.type in (float, float | None)},
+    **dict.fromkeys(("known", "fixed"), bool),
+    **dict.fromkeys(("variant", "tags"), Mapping),
+}

@@ -5,7 +5,8 @@ from pathlib import Path
 import jinja2
 
 from harness.history.atomic import write_atomically
-from harness.history.runs import RESULTS_FILE, read_results
+from harness.history.runs import RESULTS_FILE
+from harness.history.stored import read_run
 from harness.model.errors import UsageError
 
 _PAGE = """<!doctype html>
@@ -25,7 +26,7 @@ def build_site(results: Path) -> Path:
     if not runs:
         raise UsageError(f"{results} holds no runs; give the folder that --results named")
     rows: dict[str, dict[str, object]] = {}
-    lines = read_results(runs[-1].parent)
+    lines = read_run(runs[-1].parent).results
     for result in lines:
         rows.setdefault(result.id.removesuffix(f"{result.device}]").rstrip("[-"), {})[result.device] = result
     devices = list(dict.fromkeys(result.device for result in lines))
