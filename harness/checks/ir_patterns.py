@@ -43,6 +43,11 @@ def _lines(pattern: str) -> Iterator[_Line]:
             yield _Line(f"CHECK-NOT{found[2] or ''}:{found[3]}", f"{line} (found more)")
 
 
+def check_file(pattern: str) -> str:
+    """The pattern as a file in which any FileCheck finds the meaning that it has here."""
+    return "".join(line.directive + "\n" for line in _lines(pattern))
+
+
 def _parser(lines: list[_Line], options: Options) -> Parser:
     text = "".join(line.directive + "\n" for line in lines)
     return Parser(options, io.StringIO(text), pattern_for_opts(options)[0], _NEVER)

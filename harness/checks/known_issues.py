@@ -3,15 +3,12 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
-
 from harness.model.errors import UsageError, unknown_name
-from harness.model.result import Outcome, Stage, Verdict
+from harness.model.result import Outcome, Result, Stage, Verdict
 
 RULES_FORMAT = 1
 FAULTS = ("iree", "scope", "jax")
@@ -65,6 +62,10 @@ class Rule:
 
 
 def _within(version: str, wanted: str) -> bool:
+    # Imported late, here and below: a bundle applies rules on a host that has only NumPy and the runtime.
+    from packaging.specifiers import SpecifierSet
+    from packaging.version import InvalidVersion, Version
+
     try:
         return not wanted or SpecifierSet(wanted).contains(Version(version).base_version)
     except InvalidVersion:
@@ -75,6 +76,16 @@ def deciding_rule(rules: Sequence[Rule], outcome: Outcome) -> Rule | None:
     """Of the rules for one case and device: the one that explains a failure, or that a success disproves."""
     decides = Rule.explains if outcome.verdict.is_failure else Rule.is_disproved_by
     return next((rule for rule in rules if decides(rule, outcome)), None)
+
+
+def with_rules(result: Result, rules: Sequence[Rule]) -> Result:
+    """The result, marked as known or fixed if one of the rules for its case and device says so."""
+    rule = deciding_rule(rules, Outcome(result.verdict, result.stage, result.message))
+    if rule is None:
+        return result
+    failed = result.verdict.is_failure
+    result = replace(result, known=failed, fixed=not failed, rule=rule.key, reason=rule.reason)
+    return replace(result, link=rule.link or None, fault=rule.fault if failed else None)
 
 
 def parse_rules(document: Mapping[str, Any], devices: Iterable[str]) -> list[Rule]:
@@ -96,6 +107,8 @@ def parse_rules(document: Mapping[str, Any], devices: Iterable[str]) -> list[Rul
 
 
 def _parse_rule(table: Mapping[str, Any], devices: list[str]) -> Rule:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
     keys = [field.name for field in fields(Rule)]
     values: dict[str, Any] = {}
     for key, value in table.items():

@@ -62,6 +62,7 @@ class Trial:
     batchable: bool = True
     located: Callable[[], str] | None = None  # the module with its Python locations
     doubt: Callable[[], str | None] = lambda: None  # why a mismatch might be the reference's fault
+    tolerance: tuple[float | None, float | None] = (None, None)  # the case's own rtol and atol
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,15 @@ def case_trial(case: Case, variant: Variant, pipeline: Pipeline) -> Trial:
         reason = None if case.reference else why_ill_defined(exported.text)
         return reason and f"IREE and JAX disagree on an ill-defined program: {reason}. Fix it, or give reference="
 
-    return Trial(exported.text, once(calls), case.patterns, case.timeout, located=exported.located, doubt=doubt)
+    return Trial(
+        exported.text,
+        once(calls),
+        case.patterns,
+        case.timeout,
+        located=exported.located,
+        doubt=doubt,
+        tolerance=(case.rtol, case.atol),
+    )
 
 
 def _has_lazy_arguments(case: Case) -> bool:

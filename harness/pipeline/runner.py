@@ -3,28 +3,23 @@
 import itertools
 import re
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Self
 
-import numpy as np
-
 from harness.checks import ir_patterns
-from harness.checks.numerics import Comparison, compare_call, stated_allowance
 from harness.model.device import Device, Target
 from harness.model.errors import StageError
 from harness.model.result import Outcome, Stage, Verdict
-from harness.model.trial import Call, Refusal, Subject, Trial
+from harness.model.trial import Refusal, Subject, Trial
 from harness.pipeline.builder import BATCH_SIZE, LARGEST_BATCHED_MODULE, Builder
+from harness.pipeline.execution import execute, execute_and_confirm
 from harness.pipeline.guard import user_code
 from harness.pipeline.reference import Reference
 from harness.pipeline.settings import Settings
 from harness.toolchain.cache import Cache
 from harness.toolchain.compiler import Artifact, Compiler
 from harness.toolchain.devices import probe
-from harness.toolchain.runtime import Runtime, turn_on
-
-_PASSES_TO_CLEAR_A_FAILURE = 3
+from harness.toolchain.runtime import Runtime
 
 
 class Pipeline:
@@ -118,7 +113,7 @@ class Pipeline:
         artifact = self.builder.build(trial.module, target, limits, phases - {"stablehlo"})
         if not target.present:
             return _compiled(target, Stage.IR if patterns else Stage.COMPILE)
-        return self._execute_and_confirm(trial, target, artifact)
+        return execute_and_confirm(self.runtime, trial, target, artifact.binary, limits)
 
     def _can_share(self, trial: Trial) -> bool:
         return (
@@ -144,56 +139,9 @@ class Pipeline:
                 modules.append(other.module)
         self.builder.build_together(modules, target, limits)
 
-    def _execute_and_confirm(self, trial: Trial, target: Target, artifact: Artifact) -> Outcome:
-        """An earlier program may have corrupted the worker, so only a failure in a fresh one counts."""
-        was_fresh = self.runtime.is_fresh
-        first = self.execute(trial, target, artifact)
-        if first.verdict is Verdict.PASS or was_fresh:
-            return first
-        for _ in range(_PASSES_TO_CLEAR_A_FAILURE):
-            again = self.execute(trial, target, artifact)
-            if again.verdict is not Verdict.PASS:
-                return again
-        return replace(again, message=f"passed in a fresh worker, after a {first.signature} in a used one")
-
     def execute(self, trial: Trial, target: Target, artifact: Artifact, prefix: str = "") -> Outcome:
         """Makes the trial's calls on the device and checks each. Raises StageError if the reference fails."""
-        calls = trial.calls()
-        if not calls:
-            return Outcome(Verdict.COMPILED, Stage.COMPILE, "there are no expected values to check a run against")
-        limits, margin = self.settings.limits(trial.timeout), 0.0
-        for number, call in enumerate(calls):
-            where = f"at {call.label}: " if call.label else ""
-            try:
-                with turn_on(target):
-                    if number == 0:
-                        self.runtime.load(target, artifact.binary, limits, reuse=bool(prefix))
-                    outputs = self.runtime.call(prefix + call.function, call.inputs, limits)
-            except StageError as error:
-                self.runtime.close()
-                return replace(error.outcome, message=where + error.outcome.message, call=number)
-            comparison = _compare(call, outputs)
-            margin = max(margin, comparison.margin)
-            if comparison.problem:
-                self.runtime.close()
-                if doubt := trial.doubt():
-                    raise StageError(Verdict.ERROR, Stage.REFERENCE, doubt, comparison.problem)
-                return Outcome(
-                    Verdict.MISMATCH, Stage.NUMERICS, where + comparison.problem, call=number, actual=tuple(outputs)
-                )
-        return Outcome(Verdict.PASS, Stage.NUMERICS, margin=margin)
-
-
-def _compare(call: Call, outputs: Sequence[np.ndarray]) -> Comparison:
-    try:
-        return compare_call(call, outputs)
-    except StageError:
-        # No float64 evaluation. A result within the floor is right all the same; any other cannot be judged.
-        floors = [stated_allowance(value) for value in call.expected]
-        comparison = compare_call(replace(call, allowances=lambda: floors), outputs)
-        if comparison.problem:
-            raise
-        return comparison
+        return execute(self.runtime, trial, target, artifact.binary, self.settings.limits(trial.timeout), prefix)
 
 
 def _compiled(target: Target, stage: Stage) -> Outcome:

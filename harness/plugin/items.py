@@ -119,17 +119,13 @@ class CaseItem(RecordedItem):
         return replace(super().result_of(outcome), variant=self.subject.variant, tags=self.subject.tags)
 
     def runtest(self) -> None:
-        from harness.checks.known_issues import deciding_rule
+        from harness.checks.known_issues import with_rules
         from harness.history.failures import folder_name
         from harness.triage.reproducer import reproducer_files
 
         started, pipeline = time.perf_counter(), self.engine.pipeline
         outcome = pipeline.judge(self.subject, self.target, self._upcoming())
-        result = self.result_of(outcome)
-        if rule := deciding_rule(self.rules, outcome):
-            failed = outcome.verdict.is_failure
-            result = replace(result, known=failed, fixed=not failed, rule=rule.key, reason=rule.reason)
-            result = replace(result, link=rule.link or None, fault=rule.fault if failed else None)
+        result = with_rules(self.result_of(outcome), self.rules)
         if outcome.verdict.is_failure:
             self.files = reproducer_files(pipeline, self.nodeid, self.subject, self.target, outcome)
             result = replace(result, failure=folder_name(self.nodeid))

@@ -1,0 +1,69 @@
+"""Runs an artifact and checks what it gives. It needs only NumPy and the IREE runtime, so bundles carry it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from harness.checks.numerics import Comparison, compare_call, stated_allowance
+from harness.model.device import Target
+from harness.model.errors import StageError
+from harness.model.result import Outcome, Stage, Verdict
+from harness.model.trial import Call, Trial
+from harness.toolchain.process import Limits
+from harness.toolchain.runtime import Runtime, turn_on
+
+_PASSES_TO_CLEAR_A_FAILURE = 3
+
+
+def execute_and_confirm(runtime: Runtime, trial: Trial, target: Target, binary: bytes, limits: Limits) -> Outcome:
+    """An earlier program may have corrupted the worker, so only a failure in a fresh one counts."""
+    was_fresh = runtime.is_fresh
+    first = execute(runtime, trial, target, binary, limits)
+    if first.verdict is Verdict.PASS or was_fresh:
+        return first
+    for _ in range(_PASSES_TO_CLEAR_A_FAILURE):
+        again = execute(runtime, trial, target, binary, limits)
+        if again.verdict is not Verdict.PASS:
+            return again
+    return replace(again, message=f"passed in a fresh worker, after a {first.signature} in a used one")
+
+
+def execute(runtime: Runtime, trial: Trial, target: Target, binary: bytes, limits: Limits, prefix: str = "") -> Outcome:
+    """Makes the trial's calls on the device and checks each. Raises StageError if the reference fails."""
+    calls = trial.calls()
+    if not calls:
+        return Outcome(Verdict.COMPILED, Stage.COMPILE, "there are no expected values to check a run against")
+    margin = 0.0
+    for number, call in enumerate(calls):
+        where = f"at {call.label}: " if call.label else ""
+        try:
+            with turn_on(target):
+                if number == 0:
+                    runtime.load(target, binary, limits, reuse=bool(prefix))
+                outputs = runtime.call(prefix + call.function, call.inputs, limits)
+        except StageError as error:
+            runtime.close()
+            return replace(error.outcome, message=where + error.outcome.message, call=number)
+        comparison = _compare(call, outputs)
+        margin = max(margin, comparison.margin)
+        if comparison.problem:
+            runtime.close()
+            if doubt := trial.doubt():
+                raise StageError(Verdict.ERROR, Stage.REFERENCE, doubt, comparison.problem)
+            return Outcome(
+                Verdict.MISMATCH, Stage.NUMERICS, where + comparison.problem, call=number, actual=tuple(outputs)
+            )
+    return Outcome(Verdict.PASS, Stage.NUMERICS, margin=margin)
+
+
+def _compare(call: Call, outputs: Sequence[np.ndarray]) -> Comparison:
+    try:
+        return compare_call(call, outputs)
+    except StageError:
+        # No float64 evaluation. A result within the floor is right all the same; any other cannot be judged.
+        floors = [stated_allowance(value) for value in call.expected]
+        comparison = compare_call(replace(call, allowances=lambda: floors), outputs)
+        if comparison.problem:
+            raise
+        return comparison
