@@ -1,6 +1,7 @@
 """The reference worker: runs StableHLO on XLA's CPU backend. A program can hang or crash XLA too."""
 
 import functools
+import time
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax.extend.backend import get_backend, get_compile_options
 
 from harness.frontend.widen import widen
 from harness.model import dtypes, wire
+from harness.model.timing import steady_seconds
 
 _SAMPLES = 16
 
@@ -30,6 +32,17 @@ def _execute(executable: Any, inputs: list[Any]) -> list[np.ndarray]:
 class XlaService:
     def evaluate(self, module: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
         return _execute(_compiled(module), inputs)
+
+    def time_call(self, module: str, inputs: list[np.ndarray], budget: float) -> dict[str, float]:
+        """The seconds of a real compile and of a steady call, by metric."""
+        if not _compiled.cache_info().misses:
+            _compiled(module)  # a process's first compile also pays for starting LLVM
+        started = time.perf_counter()
+        executable = _compiled.__wrapped__(module)
+        compile_seconds = time.perf_counter() - started
+        arguments = [jax.device_put(each) for each in inputs]
+        run_seconds = steady_seconds(lambda: [out.block_until_ready() for out in executable.execute(arguments)], budget)
+        return {"xla_compile_seconds": compile_seconds, "xla_run_seconds": run_seconds}
 
     def evaluate_wide(self, module: str, inputs: list[np.ndarray]) -> list[list[np.ndarray]]:
         """The outputs in float64, and for each element the furthest that imitated rounding moved it."""

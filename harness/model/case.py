@@ -46,6 +46,7 @@ class Case:
     timeout: float | None = None
     refusal: Refusal | None = None
     marks: tuple[Any, ...] = ()
+    mask: str | None = None  # the argument that tells real elements from padding
 
     def variants(self) -> list[Variant]:
         """One for each compile."""
@@ -84,6 +85,7 @@ def case(
     timeout: float | None = None,
     raises: Any = None,
     marks: Any = (),
+    mask: str | None = None,
 ) -> Callable[[Function], Function]:
     """Declares a JAX function as a case. docs/cases.md describes each keyword."""
     if len(arguments) == 1 and callable(arguments[0]) and hasattr(arguments[0], "__name__"):
@@ -113,6 +115,7 @@ def case(
         "timeout": checked_number("timeout", timeout, positive=True),
         "refusal": _refusal(raises),
         "marks": as_tuple(marks),
+        "mask": mask,
     }
     return lambda function: declare(function, Case(function, arguments, **options))
 

@@ -41,6 +41,8 @@ class Call:
     label: str = ""  # tells this call from the trial's others, such as "n=5"
     # Maps outputs that are not unique, such as eigenvectors, to the form that `expected` is in.
     canonical: Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]] | None = None
+    sizes: Mapping[str, int] = field(default_factory=dict)  # the values of the dynamic sizes
+    xla_module: Callable[[], str] | None = None  # the same program for these inputs, as JAX would run it
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Subject:
     marks: tuple[Any, ...] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
     source: Callable[[], str] = str
+    dynamic: tuple[str, ...] = ()  # the names of the sizes that one compile leaves open
+    declaration: int = 1  # which of the function's stacked decorators
 
     def is_for(self, target: Target) -> bool:
         return self.devices is None or not {target.name, target.device.name}.isdisjoint(self.devices)

@@ -17,7 +17,7 @@ from harness.frontend.ill_defined import why_ill_defined
 from harness.frontend.interface import Interface, adapt
 from harness.model import dtypes
 from harness.model.case import Case, Lazy
-from harness.model.errors import StageError, UsageError
+from harness.model.errors import StageError, UsageError, unknown_name
 from harness.model.inputs import check_input_size, input_sets
 from harness.model.result import Stage, Verdict
 from harness.model.spec import Spec
@@ -33,7 +33,8 @@ def case_subjects(name: str, case: Case) -> list[Subject]:
     """Raises UsageError for a declaration that could not work, before anything is traced."""
     validate_patterns(case.patterns)
     variants = case.variants()
-    match_parameters(case.function, len(case.arguments), variants[0].static)
+    parameters, _ = match_parameters(case.function, len(case.arguments), variants[0].static)
+    _check_mask(case, parameters)
     if not _has_lazy_arguments(case):
         _check_sizes(case, jax.tree.leaves(case.arguments))
     return [
@@ -47,6 +48,7 @@ def case_subjects(name: str, case: Case) -> list[Subject]:
             case.timeout,
             case.marks,
             source=functools.partial(source_of, case.function),
+            dynamic=tuple(case.dynamic),
         )
         for variant in variants
     ]
@@ -83,6 +85,13 @@ def once(compute: Callable[[], Value]) -> Callable[[], Value]:
         return value
 
     return remembered
+
+
+def _check_mask(case: Case, parameters: Sequence[str]) -> None:
+    if case.mask is not None and case.mask not in parameters:
+        raise unknown_name("argument in mask=", case.mask, parameters)
+    if case.mask is not None and not isinstance(case.arguments[parameters.index(case.mask)], Spec):
+        raise UsageError(f'mask= names {case.mask!r}, which must then be a spec such as bool_["n"]')
 
 
 def _check_sizes(case: Case, leaves: Sequence[Any]) -> None:
@@ -174,7 +183,9 @@ def _calls_at(
             return pipeline.reference.allowances(module(), inputs, expected, own, case.timeout)
 
         label = ", ".join([*size_labels, *([f"edge values {number}"] if number else [])])
-        yield Call(tuple(inputs), tuple(expected), paths, once(allowances), label=label)
+        yield Call(
+            tuple(inputs), tuple(expected), paths, once(allowances), label=label, sizes=dynamic, xla_module=module
+        )
 
 
 def _own_reference(

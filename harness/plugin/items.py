@@ -161,6 +161,6 @@ def declared_items(parent: pytest.Collector, name: str, declarations: Sequence[A
     for number, declaration in enumerate(declarations, 1):
         for subject in case_subjects(name, declaration):
             if len(declarations) > 1:
-                subject = replace(subject, label=f"{number}-{subject.label}".rstrip("-"))
+                subject = replace(subject, label=f"{number}-{subject.label}".rstrip("-"), declaration=number)
             items += CaseItem.for_each_device(parent, subject, rules_file)
     return items

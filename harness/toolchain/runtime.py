@@ -41,6 +41,11 @@ class Runtime:
     def call(self, function: str, inputs: Sequence[np.ndarray], limits: Limits) -> list[np.ndarray]:
         return self.worker.ask("call", Stage.RUN, limits, slot=self._slot, function=function, inputs=list(inputs))
 
+    def time_call(self, function: str, inputs: Sequence[np.ndarray], limits: Limits, budget: float) -> dict[str, float]:
+        """The seconds of the last load, and of a steady call and its transfers, by metric."""
+        call = {"slot": self._slot, "function": function, "inputs": list(inputs)}
+        return self.worker.ask("time_call", Stage.RUN, limits, budget=budget, **call)
+
     def close(self) -> None:
         self.worker.close()
         self._loaded.clear()

@@ -1,5 +1,6 @@
 """The runtime worker. It imports neither JAX nor the compiler, so it works on a host with only the runtime."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import iree.runtime as rt
 import numpy as np
 
 from harness.model import wire
+from harness.model.timing import steady_seconds
 from harness.toolchain.buffers import to_device, to_host
 from harness.toolchain.chips import read_chip
 
@@ -39,6 +41,7 @@ class RuntimeService:
         self._instance = rt.VmInstance()
         self._devices: dict[tuple[str, int | None], Any] = {}
         self._loaded: dict[str, Loaded] = {}
+        self._load_seconds = 0.0
 
     def _open(self, driver: str, index: int | None) -> Any:
         if (driver, index) not in self._devices:
@@ -63,14 +66,29 @@ class RuntimeService:
     def load(self, slot: str, driver: str, index: int | None, artifact: bytes) -> None:
         self._loaded.pop(slot, None)
         device = self._open(driver, index)
+        started = time.perf_counter()
         module = rt.VmModule.copy_buffer(self._instance, artifact)
         context = rt.VmContext(self._instance, [rt.create_hal_module(self._instance, device), module])
         self._loaded[slot] = Loaded(device, module, context)
+        self._load_seconds = time.perf_counter() - started
 
     def call(self, slot: str, function: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
         loaded = self._loaded[slot]
         results = loaded.invoke(function, loaded.arguments(inputs))
         return [to_host(loaded.device, results.get_as_object(i, rt.HalBufferView)) for i in range(len(results))]
+
+    def time_call(self, slot: str, function: str, inputs: list[np.ndarray], budget: float) -> dict[str, float]:
+        """By metric. An invocation returns only when the device is done, so it needs no further wait."""
+        loaded = self._loaded[slot]
+        arguments = loaded.arguments(inputs)
+        results = loaded.invoke(function, arguments)
+        views = [results.get_as_object(i, rt.HalBufferView) for i in range(len(results))]
+        return {
+            "load_seconds": self._load_seconds,
+            "run_seconds": steady_seconds(lambda: loaded.invoke(function, arguments), budget),
+            "upload_seconds": steady_seconds(lambda: loaded.arguments(inputs), budget / 10),
+            "download_seconds": steady_seconds(lambda: [to_host(loaded.device, view) for view in views], budget / 10),
+        }
 
 
 def _cards(driver: str) -> list[dict[str, Any]]:
