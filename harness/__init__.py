@@ -15,6 +15,7 @@ _PUBLIC = {
     "StageError": "harness.model.errors",
     "export": "harness.pipeline.library",
     "Module": "harness.pipeline.library",
+    "named_constant": "harness.frontend.naming",
 }
 __all__ = list(_PUBLIC)
 

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from harness.frontend import mlir
+from harness.frontend import constants, mlir
 from harness.frontend.binding import Binding, how_to_declare
+from harness.frontend.naming import COMPOSITE
 from harness.model.errors import UsageError
 from harness.model.inputs import input_sets
 
@@ -83,13 +84,17 @@ def _export(binding: Binding, sizes: Mapping[str, Any]) -> Export:
             exporter = jax.export.export(_jitted(binding), platforms=("cpu",), disabled_checks=checks)
             exported = exporter(*binding.abstract(sizes))
     with mlir.parsed(exported.mlir_module()) as module:
+        if COMPOSITE.encode() in exported.mlir_module_serialized:
+            constants.check(module)
+        constants.keep_function_names(module)
         return Export(binding, mlir.to_text(module), exported.out_tree, exported.mlir_module)
 
 
-def lower_for_cpu(binding: Binding, sizes: Mapping[str, Any]) -> str:
+def lower_for_cpu(binding: Binding, sizes: Mapping[str, Any], locations: bool = False) -> str:
     """The module that jax.jit would hand to XLA. It shares no step with the export but the trace."""
     with binding.precision():
-        return str(_jitted(binding).trace(*binding.abstract(sizes)).lower(lowering_platforms=("cpu",)).as_text())
+        lowered = _jitted(binding).trace(*binding.abstract(sizes)).lower(lowering_platforms=("cpu",))
+        return str(lowered.as_text(debug_info=locations))
 
 
 def output_paths(out_tree: Any, root: str = "result") -> tuple[str, ...]:

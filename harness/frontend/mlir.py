@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters.mlir import make_ir_context
 
 from harness.model import dtypes
 from harness.model.errors import UsageError
+from harness.model.values import raw_bytes
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,15 @@ def parsed(source: str | bytes) -> Iterator[Any]:
             cause = error.error_diagnostics[0].message if error.error_diagnostics else str(error)
             raise UsageError(f"not valid StableHLO: {cause[:300]}") from None
         yield module
+
+
+@contextlib.contextmanager
+def copied(module: Any) -> Iterator[Any]:
+    """A copy in the same context, which shares the constants' data."""
+    copy = ir.Module.create()
+    for member in children(module.operation):
+        member.clone(ir.InsertionPoint(copy.body))
+    yield copy
 
 
 def to_text(operation: Any, locations: bool = False) -> str:
@@ -79,6 +90,18 @@ def refresh_function_type(function: Any) -> None:
             del function.attributes[name]
 
 
+def add_function(module: Any, name: str, inputs: Sequence[Any], visibility: str) -> Any:
+    """A function with an empty body. finish_function ends it."""
+    function = func.FuncOp(name, (list(inputs), []), visibility=visibility, ip=ir.InsertionPoint(module.body))
+    function.add_entry_block()
+    return function.operation
+
+
+def finish_function(function: Any, results: Sequence[Any]) -> None:
+    func.ReturnOp(list(results), ip=ir.InsertionPoint(entry_block(function)))
+    refresh_function_type(function)
+
+
 def drop_dead_functions(module: Any) -> None:
     passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
 
@@ -109,18 +132,30 @@ def to_mlir_type(dtype: np.dtype, shape: Sequence[int]) -> Any:
     return ir.RankedTensorType.get(list(shape), ir.Type.parse(dtypes.mlir_name(dtype)))
 
 
+def dense_attribute(array: np.ndarray) -> Any:
+    declared = to_mlir_type(array.dtype, array.shape)
+    if array.dtype.kind == "b":  # the bindings know how this version of MLIR packs them
+        return ir.DenseElementsAttr.get(np.ascontiguousarray(array), shape=list(array.shape))
+    return ir.DenseElementsAttr.get(raw_bytes(array), type=declared)
+
+
+def emit_constant(array: np.ndarray) -> Any:
+    return stablehlo.constant(dense_attribute(array))
+
+
 def constant_array(operation: Any) -> np.ndarray:
     """The value of a stablehlo.constant, of any supported dtype."""
-    value, declared = operation.attributes["value"], tensor_type(operation.results[0].type)
+    declared = tensor_type(operation.results[0].type)
     shape = [size or 0 for size in declared.shape]
     if declared.dtype.kind not in "cV":
-        return np.array(ir.DenseElementsAttr(value), declared.dtype).reshape(shape)
+        return np.array(ir.DenseElementsAttr(operation.attributes["value"]), declared.dtype).reshape(shape)
     # The bindings expose no buffer for complex numbers or bfloat16, but the printer gives the elements' raw bytes.
-    return np.array(np.broadcast_to(_printed_elements(value, declared.dtype), int(np.prod(shape)))).reshape(shape)
+    return np.array(np.broadcast_to(_printed_elements(operation, declared.dtype), int(np.prod(shape)))).reshape(shape)
 
 
-def _printed_elements(value: Any, dtype: np.dtype) -> np.ndarray:
-    body = str(value).removeprefix("dense<").rpartition("> : tensor")[0]
+def _printed_elements(operation: Any, dtype: np.dtype) -> np.ndarray:
+    alone = operation.clone(False)  # or the printer would go over its whole function
+    body = alone.operation.get_asm().partition("dense<")[2].partition("> : tensor")[0]
     if body.startswith('"0x'):
         return np.frombuffer(bytes.fromhex(body[3:-1]), dtype)
     part = dtypes.float_info(dtype).dtype

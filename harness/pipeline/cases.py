@@ -11,7 +11,7 @@ import numpy as np
 from harness.checks import ir_patterns
 from harness.checks.numerics import stated_allowance
 from harness.frontend.binding import bind, match_parameters
-from harness.frontend.export import Export, export, lower_for_cpu, output_paths, symbolic_sizes
+from harness.frontend.export import Export, export, output_paths, symbolic_sizes
 from harness.frontend.gradient import with_gradient
 from harness.frontend.ill_defined import why_ill_defined
 from harness.frontend.interface import Interface, adapt
@@ -25,6 +25,7 @@ from harness.model.trial import Allowances, Call, Pattern, Subject, Trial
 from harness.model.variant import Variant
 from harness.pipeline.guard import user_code
 from harness.pipeline.runner import Pipeline
+from harness.pipeline.substitution import given_values, reference_module, substituted
 
 Value = TypeVar("Value")
 
@@ -119,13 +120,14 @@ def case_trial(case: Case, variant: Variant, pipeline: Pipeline) -> Trial:
     if case.grad:
         extended, gradient_paths = with_gradient(forward.binding, sizes)
         exported, paths = export(extended, sizes), (*paths, *gradient_paths)
+    exported = substituted(exported, variant.substitute)
     interface = Interface(forward.text)
 
     def calls() -> list[Call]:
         return [
             call
             for dynamic in case.dynamic_sizes()
-            for call in _calls_at(case, forward, interface, paths, variant.sizes, dynamic, pipeline)
+            for call in _calls_at(case, forward, interface, paths, variant, dynamic, pipeline)
         ]
 
     def doubt() -> str | None:
@@ -152,12 +154,12 @@ def _calls_at(
     forward: Export,
     interface: Interface,
     paths: tuple[str, ...],
-    fixed: Mapping[str, int],
+    variant: Variant,
     dynamic: Mapping[str, int],
     pipeline: Pipeline,
 ) -> Iterator[Call]:
     """The calls at one set of sizes: one on ordinary values, and more if a spec asks for edge values."""
-    sizes, seconds = {**fixed, **dynamic}, case.timeout or pipeline.settings.timeout
+    sizes, seconds = {**variant.sizes, **dynamic}, case.timeout or pipeline.settings.timeout
     size_labels = [f"{name}={size}" for name, size in dynamic.items()]
     with user_code(Stage.RUN, seconds):
         interface.check_shapes(tuple(each.shape for each in forward.binding.abstract(sizes)))
@@ -168,14 +170,15 @@ def _calls_at(
     @once
     def module() -> str:
         with user_code(Stage.REFERENCE, seconds):
-            return lower_for_cpu(binding, sizes)
+            return reference_module(binding, sizes, variant.substitute)
 
     for number, inputs in enumerate(sets):
         own = None if case.reference and not case.grad else pipeline.reference.evaluate(module(), inputs, case.timeout)
         expected = list(own or [])
         if case.reference:
             with user_code(Stage.REFERENCE, seconds):
-                expected[: forward.out_tree.num_leaves] = _own_reference(case.reference, forward, interface, inputs)
+                reference = given_values(case.reference, variant.substitute)
+                expected[: forward.out_tree.num_leaves] = _own_reference(reference, forward, interface, inputs)
 
         def allowances(inputs: Any = inputs, expected: Any = expected, own: Any = own) -> Allowances:
             if case.rtol is not None or case.atol is not None or not any(dtypes.is_inexact(e.dtype) for e in expected):

@@ -1,20 +1,21 @@
 """The pipeline as a library: export, save, load, compile and call."""
 
 import inspect
-import io
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import jax
+import numpy as np
 
+from harness.frontend import constants, forms
 from harness.frontend import export as exporting
-from harness.frontend import mlir
 from harness.frontend.binding import bind
 from harness.frontend.interface import Interface
+from harness.frontend.naming import leaves_by_name
 from harness.history.atomic import write_atomically
 from harness.model.case import as_tuple
 from harness.model.device import Target, parse_devices
@@ -44,25 +45,33 @@ class Module:
     text: str = field(repr=False)
     _in_tree: Any = field(default=None, repr=False, compare=False)
     _out_tree: Any = field(default=None, repr=False, compare=False)
+    _origin: forms.Origin = field(default_factory=forms.Origin, repr=False, compare=False)
 
-    def save(self, path: str | Path) -> None:
-        """Writes bytecode if the name ends in .mlirbc, and otherwise text."""
-        data = io.BytesIO(self.text.encode())
-        if Path(path).suffix.lower() == ".mlirbc":
-            with mlir.parsed(self.text) as module:
-                module.operation.write_bytecode(data := io.BytesIO())
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        """The named constants, and the results of jitted functions with no arguments."""
+        return constants.read(self.text)
+
+    def substitute(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
+        """A new module, in which the given constants have other values."""
+        return replace(self, text=constants.substitute(self.text, leaves_by_name({**(values or {}), **named})))
+
+    def save(self, path: str | Path, form: str | None = None) -> None:
+        """Without a form, writes bytecode if the name ends in .mlirbc, and otherwise text."""
+        form = form or ("bytecode" if Path(path).suffix.lower() == ".mlirbc" else "text")
         try:
-            write_atomically(Path(path), data.getvalue())
+            write_atomically(Path(path), forms.encode(self.text, form, self._origin))
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Reads text, MLIR bytecode, a StableHLO portable artifact or a serialized jax.export.Exported."""
         try:
-            with mlir.parsed(Path(path).read_bytes()) as module:
-                return cls(mlir.to_text(module))
-        except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+            text, origin = forms.decode(Path(path).read_bytes())
+        except (OSError, UsageError) as error:
+            raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+        return cls(text, _origin=origin)
 
     def compile(
         self,
