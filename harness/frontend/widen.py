@@ -24,7 +24,9 @@ _APPROXIMATED = {
 _PERIODIC = {"sine", "cosine", "tan"}
 _REDUCE_THEIR_ARGUMENT = {*_PERIODIC, "exponential", "logistic", "log", "power"}
 _LARGEST_REDUCED_ARGUMENT = 1024.0
-_APPROXIMATION_UNITS = 4
+# No specification bounds an approximation's error. These are the classes that docs/numerics.md states.
+_APPROXIMATION_UNITS = 8
+_OTHER_UNITS = {"divide": 2, "sqrt": 2, **dict.fromkeys(("atan2", "atan", "asin", "acos"), 32)}
 # What these mean depends on the width of the type, so they keep it.
 _NARROW = {"constant", "bitcast_convert", "custom_call", "next_after", "rng", "rng_bit_generator", "iota"}
 _LINEAR_ALGEBRA = {"cholesky", "triangular_solve"}
@@ -172,7 +174,7 @@ def _error_model(operation: Any, precision: Precision, noise: Noise, is_linear_a
         if kind in _ROUNDED_ONCE:
             return noise.rounded(value, precision)
         if kind in _APPROXIMATED or (operation.name.startswith("chlo.") and kind not in ("top_k", "next_after")):
-            return noise.rounded(value, precision, 1 if precision.is_half else _APPROXIMATION_UNITS)
+            return noise.rounded(value, precision, 1 if precision.is_half else _OTHER_UNITS.get(kind, _APPROXIMATION_UNITS))
         return value
 
     return with_error
