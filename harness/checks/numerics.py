@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.model import dtypes
-from harness.model.trial import Call
+from harness.model.trial import Allowances, Call
 
 JAX_ERROR_FACTOR = 2.0
 SPREAD_FACTOR = 4.0
@@ -88,7 +88,13 @@ def compare_call(call: Call, outputs: Sequence[np.ndarray]) -> Comparison:
         return Comparison(f"got {len(actual)} outputs, expected {len(call.expected)}", np.inf)
     if all(_identical(got, wanted) for got, wanted in zip(actual, call.expected, strict=True)):
         return Comparison()
-    each = [compare_array(*row) for row in zip(call.paths, actual, call.expected, call.allowances(), strict=True)]
+    if call.sufficient and not (quick := _compare_all(call, actual, call.sufficient)).problem:
+        return quick
+    return _compare_all(call, actual, call.allowances())
+
+
+def _compare_all(call: Call, actual: Sequence[np.ndarray], allowances: Allowances) -> Comparison:
+    each = [compare_array(*row) for row in zip(call.paths, actual, call.expected, allowances, strict=True)]
     problems = [comparison.problem for comparison in each if comparison.problem]
     shown = problems[:3] + ([f"and {len(problems) - 3} more outputs"] if len(problems) > 3 else [])
     return Comparison("\n".join(shown) or None, max(comparison.margin for comparison in each))

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from jax.interpreters.mlir import make_ir_context
 from harness.model import dtypes
 from harness.model.errors import UsageError
 from harness.model.values import raw_bytes
+
+_IREE_BINDINGS = "iree.compiler.ir"
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,20 @@ class TensorType:
         return dtypes.describe(self.dtype, self.shape)
 
 
+def is_quantized(source: str | bytes) -> bool:
+    return isinstance(source, str) and "!quant.uniform" in source
+
+
 @contextlib.contextmanager
 def parsed(source: str | bytes) -> Iterator[Any]:
     """The module, in a context of its own: a context never frees the constants that it has seen."""
-    with make_ir_context() as context, ir.Location.unknown():
+    # jaxlib's bindings lack the quant dialect. IREE's have it, and the helpers below work with either.
+    api = import_module(_IREE_BINDINGS) if is_quantized(source) else ir
+    with make_ir_context() if api is ir else api.Context() as context, api.Location.unknown():
         context.allow_unregistered_dialects = True
         try:
-            module = ir.Module.parse(source)
-        except ir.MLIRError as error:
+            module = api.Module.parse(source)
+        except api.MLIRError as error:
             cause = error.error_diagnostics[0].message if error.error_diagnostics else str(error)
             raise UsageError(f"not valid StableHLO: {cause[:300]}") from None
         yield module
@@ -47,6 +56,11 @@ def copied(module: Any) -> Iterator[Any]:
     for member in children(module.operation):
         member.clone(ir.InsertionPoint(copy.body))
     yield copy
+
+
+def bindings(operation: Any) -> Any:
+    """The `ir` module that an operation comes from."""
+    return ir if isinstance(operation.operation, ir.Operation) else import_module(_IREE_BINDINGS)
 
 
 def to_text(operation: Any, locations: bool = False) -> str:
@@ -69,7 +83,7 @@ def functions(module: Any) -> dict[str, Any]:
 
 
 def symbol_name(operation: Any) -> str:
-    return str(ir.StringAttr(operation.attributes["sym_name"]).value)
+    return str(operation.attributes["sym_name"].value)
 
 
 def entry_block(function: Any) -> Any:
@@ -77,14 +91,15 @@ def entry_block(function: Any) -> Any:
 
 
 def function_type(function: Any) -> Any:
-    return ir.FunctionType(ir.TypeAttr(function.attributes["function_type"]).value)
+    return function.attributes["function_type"].value
 
 
 def refresh_function_type(function: Any) -> None:
     """Makes the declared type match the body, after its arguments or results have been edited."""
     inputs = [argument.type for argument in entry_block(function).arguments]
     results = [value.type for value in children(function)[-1].operands]
-    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+    api = bindings(function)
+    function.attributes["function_type"] = api.TypeAttr.get(api.FunctionType.get(inputs, results))
     for name in ("arg_attrs", "res_attrs"):
         if name in function.attributes:
             del function.attributes[name]
@@ -103,12 +118,13 @@ def finish_function(function: Any, results: Sequence[Any]) -> None:
 
 
 def drop_dead_functions(module: Any) -> None:
-    passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
+    passes = passmanager if bindings(module) is ir else import_module("iree.compiler.passmanager")
+    passes.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
 
 
 def defining_op(value: Any) -> Any:
     """None for a block's argument."""
-    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+    return getattr(value.owner, "operation", None)
 
 
 def attributes(operation: Any) -> dict[str, Any]:
@@ -118,11 +134,11 @@ def attributes(operation: Any) -> dict[str, Any]:
 def custom_call_target(operation: Any) -> str | None:
     if operation.name != "stablehlo.custom_call":
         return None
-    return str(ir.StringAttr(operation.attributes["call_target_name"]).value)
+    return str(operation.attributes["call_target_name"].value)
 
 
 def tensor_type(mlir_type: Any) -> TensorType:
-    if not isinstance(mlir_type, ir.RankedTensorType):
+    if type(mlir_type).__name__ != "RankedTensorType":
         raise UsageError(f"a value of type {mlir_type} cannot cross the runtime boundary; only ranked tensors can")
     shape = tuple(None if mlir_type.is_dynamic_dim(axis) else size for axis, size in enumerate(mlir_type.shape))
     return TensorType(dtypes.from_mlir_name(str(mlir_type.element_type)), shape)
@@ -145,10 +161,14 @@ def emit_constant(array: np.ndarray) -> Any:
 
 def constant_array(operation: Any) -> np.ndarray:
     """The value of a stablehlo.constant, of any supported dtype."""
-    declared = tensor_type(operation.results[0].type)
+    return value_attribute(operation, operation.results[0].type)
+
+
+def value_attribute(operation: Any, mlir_type: Any) -> np.ndarray:
+    declared = tensor_type(mlir_type)
     shape = [size or 0 for size in declared.shape]
     if declared.dtype.kind not in "cV":
-        return np.array(ir.DenseElementsAttr(operation.attributes["value"]), declared.dtype).reshape(shape)
+        return np.array(operation.attributes["value"], declared.dtype).reshape(shape)
     # The bindings expose no buffer for complex numbers or bfloat16, but the printer gives the elements' raw bytes.
     return np.array(np.broadcast_to(_printed_elements(operation, declared.dtype), int(np.prod(shape)))).reshape(shape)
 
@@ -156,6 +176,7 @@ def constant_array(operation: Any) -> np.ndarray:
 def _printed_elements(operation: Any, dtype: np.dtype) -> np.ndarray:
     alone = operation.clone(False)  # or the printer would go over its whole function
     body = alone.operation.get_asm().partition("dense<")[2].partition("> : tensor")[0]
+    alone.erase()
     if body.startswith('"0x'):
         return np.frombuffer(bytes.fromhex(body[3:-1]), dtype)
     part = dtypes.float_info(dtype).dtype
@@ -172,11 +193,9 @@ _PUNCTUATION = str.maketrans("[](),", "     ")
 def with_prefix(module_text: str, prefix: str) -> str:
     """The module's contents with every symbol renamed, ready to stand beside another module's."""
     with parsed(module_text) as module:
-        members = children(module.operation)
+        members, symbols = children(module.operation), bindings(module).SymbolTable
         for member in members:
             if "sym_name" in member.attributes:
-                ir.SymbolTable.replace_all_symbol_uses(
-                    symbol_name(member), prefix + symbol_name(member), module.operation
-                )
-                ir.SymbolTable.set_symbol_name(member, prefix + symbol_name(member))
+                symbols.replace_all_symbol_uses(symbol_name(member), prefix + symbol_name(member), module.operation)
+                symbols.set_symbol_name(member, prefix + symbol_name(member))
         return "".join(member.get_asm(use_local_scope=True).rstrip() + "\n" for member in members)

@@ -9,7 +9,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from jax.extend.mlir import ir
+from jax.extend.mlir import ir, passmanager
 from jax.extend.mlir.dialects import stablehlo as hlo
 
 from harness.frontend import mlir, rounding
@@ -26,9 +26,9 @@ _REDUCE_THEIR_ARGUMENT = {*_PERIODIC, "exponential", "logistic", "log", "power"}
 _LARGEST_REDUCED_ARGUMENT = 1024.0
 # No specification bounds an approximation's error. These are the classes that docs/numerics.md states.
 _APPROXIMATION_UNITS = 8
-_OTHER_UNITS = {"divide": 2, "sqrt": 2, **dict.fromkeys(("atan2", "atan", "asin", "acos"), 32)}
+_OTHER_UNITS = {"divide": 2, "sqrt": 2, "atan2": 32}
 # What these mean depends on the width of the type, so they keep it.
-_NARROW = {"constant", "bitcast_convert", "custom_call", "next_after", "rng", "rng_bit_generator", "iota"}
+_NARROW = {"constant", "bitcast_convert", "custom_call", "rng", "rng_bit_generator", "iota"}
 _LINEAR_ALGEBRA = {"cholesky", "triangular_solve"}
 _SUMS = {"reduce", "reduce_window", "scatter", "select_and_scatter"}
 _HOLD_CAPTURED_VALUES = {"func.func", "stablehlo.while", "stablehlo.if", "stablehlo.case"}
@@ -39,6 +39,9 @@ _LONGEST_HALF_SUM = 64
 
 def widen(module_text: str) -> str:
     with mlir.parsed(module_text) as module:
+        # Functions such as digamma are sequences of roundings, for XLA and for IREE alike.
+        hlo.register_stablehlo_passes()
+        passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
         callbacks = {
             ir.FlatSymbolRefAttr(symbol).value
             for op in mlir.walk(module.operation)
@@ -173,8 +176,10 @@ def _error_model(operation: Any, precision: Precision, noise: Noise, is_linear_a
             )
         if kind in _ROUNDED_ONCE:
             return noise.rounded(value, precision)
-        if kind in _APPROXIMATED or (operation.name.startswith("chlo.") and kind not in ("top_k", "next_after")):
-            return noise.rounded(value, precision, 1 if precision.is_half else _OTHER_UNITS.get(kind, _APPROXIMATION_UNITS))
+        if kind in _APPROXIMATED:
+            return noise.rounded(
+                value, precision, 1 if precision.is_half else _OTHER_UNITS.get(kind, _APPROXIMATION_UNITS)
+            )
         return value
 
     return with_error

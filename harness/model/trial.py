@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from harness.model.device import Target
+from harness.model.result import Outcome
 
 PHASES = (
     "stablehlo",
@@ -39,6 +40,7 @@ class Call:
     allowances: Callable[[], Allowances]
     function: str = "main"
     label: str = ""  # tells this call from the trial's others, such as "n=5"
+    sufficient: Allowances | None = None  # no wider than the allowances and at hand, to spare asking for those
     # Maps outputs that are not unique, such as eigenvectors, to the form that `expected` is in.
     canonical: Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]] | None = None
     sizes: Mapping[str, int] = field(default_factory=dict)  # the values of the dynamic sizes
@@ -63,7 +65,8 @@ class Trial:
     stateful: bool = False  # whether a call depends on those before it
     batchable: bool = True
     located: Callable[[], str] | None = None  # the module with its Python locations
-    doubt: Callable[[], str | None] = lambda: None  # why a mismatch might be the reference's fault
+    doubt: Callable[[], Outcome | None] = lambda: None  # what to say instead, if a mismatch may not be IREE's fault
+    needs_elements: bool = False  # whether agreement on empty outputs is skipped, as evidence of nothing
     tolerance: tuple[float | None, float | None] = (None, None)  # the case's own rtol and atol
 
 

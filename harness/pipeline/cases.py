@@ -19,7 +19,7 @@ from harness.model import dtypes
 from harness.model.case import Case, Lazy
 from harness.model.errors import StageError, UsageError, unknown_name
 from harness.model.inputs import check_input_size, input_sets
-from harness.model.result import Stage, Verdict
+from harness.model.result import Outcome, Stage, Verdict
 from harness.model.spec import Spec
 from harness.model.trial import Allowances, Call, Pattern, Subject, Trial
 from harness.model.variant import Variant
@@ -130,9 +130,10 @@ def case_trial(case: Case, variant: Variant, pipeline: Pipeline) -> Trial:
             for call in _calls_at(case, forward, interface, paths, variant, dynamic, pipeline)
         ]
 
-    def doubt() -> str | None:
+    def doubt() -> Outcome | None:
         reason = None if case.reference else why_ill_defined(exported.text)
-        return reason and f"IREE and JAX disagree on an ill-defined program: {reason}. Fix it, or give reference="
+        message = f"IREE and JAX disagree on an ill-defined program: {reason}. Fix it, or give reference="
+        return Outcome(Verdict.ERROR, Stage.REFERENCE, message) if reason else None
 
     return Trial(
         exported.text,

@@ -20,7 +20,7 @@ def execute_and_confirm(runtime: Runtime, trial: Trial, target: Target, binary: 
     """An earlier program may have corrupted the worker, so only a failure in a fresh one counts."""
     was_fresh = runtime.is_fresh
     first = execute(runtime, trial, target, binary, limits)
-    if first.verdict is Verdict.PASS or was_fresh:
+    if not first.verdict.is_failure or was_fresh:
         return first
     for _ in range(_PASSES_TO_CLEAR_A_FAILURE):
         again = execute(runtime, trial, target, binary, limits)
@@ -50,10 +50,12 @@ def execute(runtime: Runtime, trial: Trial, target: Target, binary: bytes, limit
         if comparison.problem:
             runtime.close()
             if doubt := trial.doubt():
-                raise StageError(Verdict.ERROR, Stage.REFERENCE, doubt, comparison.problem)
+                return replace(doubt, log=comparison.problem)
             return Outcome(
                 Verdict.MISMATCH, Stage.NUMERICS, where + comparison.problem, call=number, actual=tuple(outputs)
             )
+    if trial.needs_elements and not any(value.size for call in calls for value in call.expected):
+        return Outcome(Verdict.SKIPPED, Stage.NUMERICS, "it ran, but empty outputs are no evidence of support")
     return Outcome(Verdict.PASS, Stage.NUMERICS, margin=margin)
 
 

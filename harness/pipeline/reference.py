@@ -23,10 +23,11 @@ _LARGEST_CACHED_INPUT = 2**22
 
 
 @functools.cache
-def _identity() -> str:
+def _identity(method: str) -> str:
     """Everything besides the module and its inputs that decides what the worker answers."""
     frontend = Path(__file__).parents[1] / "frontend"
-    sources = [(frontend / f"{name}.py").read_bytes() for name in ("xla_service", "widen", "rounding")]
+    names = ["xla_service", *(["widen", "rounding"] if method == "evaluate_wide" else [])]
+    sources = [(frontend / f"{name}.py").read_bytes() for name in names]
     return content_key(version("jaxlib"), host_cpu(), sources)
 
 
@@ -63,7 +64,7 @@ class Reference:
 
     def _ask(self, method: str, module: str, inputs: Sequence[np.ndarray], timeout: float | None) -> Any:
         is_small = sum(array.nbytes for array in inputs) <= _LARGEST_CACHED_INPUT
-        key = content_key(_identity(), method, module.encode(), list(inputs)) if is_small else None
+        key = content_key(_identity(method), method, module.encode(), list(inputs)) if is_small else None
         if key and (answer := self._cache.get(key)) is not None:
             return answer
         self._requests += 1

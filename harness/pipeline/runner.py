@@ -98,7 +98,7 @@ class Pipeline:
             return _compiled(target, Stage.COMPILE)
         if share:
             outcome = self.execute(trial, target, share.artifact, share.prefix)
-            if outcome.verdict is Verdict.PASS:
+            if outcome.verdict in (Verdict.PASS, Verdict.COMPILED):
                 return outcome
         patterns = [each for each in trial.patterns if each.device in (None, target.name, target.device.name)]
         phases = {pattern.phase for pattern in patterns}

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from harness.plugin import collection, options, transport
+from harness.plugin import collection, options, selection, suites, transport
 from harness.plugin.engine import ENGINE, Engine
 from harness.plugin.recording import Recorder
 
@@ -27,5 +27,8 @@ def pytest_configure(config: pytest.Config) -> None:
     engine.check_options()
     config.pluginmanager.register(collection, "harness-collection")
     config.pluginmanager.register(transport, "harness-transport")
+    config.pluginmanager.register(selection, "harness-selection")
+    if config.option.harness_suite:
+        config.pluginmanager.register(suites, "harness-suites")
     if not engine.is_worker:
         config.pluginmanager.register(Recorder(engine), "harness-recorder")

@@ -114,17 +114,22 @@ class Engine:
         try:
             return [] if self._deferred else self.targets
         except UsageError as error:
-            self._deferred = error
+            self.defer(error)
             return []
+
+    def defer(self, error: UsageError) -> None:
+        self._deferred = error
 
     def raise_deferred(self) -> None:
         if self._deferred:
             raise self._deferred
 
-    def rules_file(self, case_file: Path) -> Path | None:
+    def rules_file(self, case_file: Path | None) -> Path | None:
         """The one that was named, or the nearest from the case's folder up to the folder called cases."""
         if self.option.harness_known_issues:
             return self.path(self.option.harness_known_issues)
+        if case_file is None:
+            return None
         names = [folder.name for folder in case_file.parents]
         folders = case_file.parents[: names.index("cases") + 1 if "cases" in names else 1]
         return next((folder / RULES_FILE for folder in folders if (folder / RULES_FILE).is_file()), None)

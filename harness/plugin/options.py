@@ -22,6 +22,12 @@ def _whole(text: str) -> int:
     return int(text)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
 _FLAG = {"action": "store_true"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "device": {
@@ -39,6 +45,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "compile-cache": {"metavar": "DIR", "help": "where compiles are kept for reuse. Default: ~/.cache/harness"},
     "no-compile-cache": {**_FLAG, "help": "reuse nothing from earlier runs"},
     "no-batch": {**_FLAG, "help": "compile every program alone"},
+    "suite": {"action": "append", "metavar": "NAME", "help": "jax or stablehlo:DIR; alone, unless paths are given too"},
+    "sample": {"type": _count, "metavar": "N", "help": "only N variants, seeded and spread over the op groups"},
+    "shard": {"metavar": "I/N", "help": "only the I-th of N parts; join the parts with `harness merge`"},
     "known-issues": {"metavar": "FILE", "help": "default: known_issues.toml beside the cases"},
 }
 

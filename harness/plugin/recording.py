@@ -4,6 +4,7 @@ from typing import Any
 
 import pytest
 
+from harness.checks.selection import parse_shard
 from harness.history.runs import RunWriter
 from harness.model.errors import UsageError
 from harness.model.machine import describe_machine
@@ -44,6 +45,7 @@ class Recorder:
             "arguments": [str(argument) for argument in config.invocation_params.args],
             "partial": self._why_partial(),
             "devices": [],
+            **({"shard": "{}/{}".format(*parse_shard(option.harness_shard))} if option.harness_shard else {}),
         }
 
     def _why_partial(self) -> list[str]:
@@ -51,6 +53,8 @@ class Recorder:
         reasons = {
             f"-k {option.keyword}": option.keyword,
             f"-m {option.markexpr}": option.markexpr,
+            f"--sample {option.harness_sample}": option.harness_sample,
+            f"--shard {option.harness_shard}": option.harness_shard,
             "--deselect": option.deselect,
             "--last-failed": getattr(option, "lf", False),
             "single cases were named": any("::" in argument for argument in config.args),

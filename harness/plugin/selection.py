@@ -1,0 +1,42 @@
+"""--sample and --shard. Both keep the devices of one variant together, since they share its export and compile."""
+
+import pytest
+
+from harness.checks.selection import parse_shard, sample
+from harness.plugin.engine import usage_errors
+from harness.plugin.items import CaseItem
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.harness_shard:
+        with usage_errors():
+            parse_shard(config.option.harness_shard)
+
+
+def _unit(item: pytest.Item) -> str:
+    """The same on machines with different devices."""
+    return item.nodeid.removesuffix(f"{item.target.name}]") if isinstance(item, CaseItem) else item.nodeid
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    option, chosen = config.option, items
+    if option.harness_sample is not None:
+        tags = {_unit(item): item.subject.tags if isinstance(item, CaseItem) else {} for item in items}
+        groups = {unit: f"{unit.partition('::')[0]} {each.get('group', '')}" for unit, each in tags.items()}
+        units = sample(groups, option.harness_sample, option.harness_input_seed or 0)
+        chosen = [item for item in chosen if _unit(item) in units]
+    if option.harness_shard:
+        index, count = parse_shard(option.harness_shard)
+        units = set(sorted(set(map(_unit, chosen)))[index - 1 :: count])
+        chosen = [item for item in chosen if _unit(item) in units]
+    if len(chosen) < len(items):
+        kept = set(chosen)
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = chosen
+
+
+def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
+    """With more shards than cases, an empty shard is no failure."""
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.option.harness_shard:
+        session.exitstatus = pytest.ExitCode.OK

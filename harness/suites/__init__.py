@@ -1,0 +1,45 @@
+"""Turns outside test programs into subjects for the pipeline."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.model.errors import UsageError, unknown_name
+from harness.model.trial import Subject
+
+_RULES = Path(__file__).with_name("known_issues")
+
+
+@dataclass(frozen=True)
+class Suite:
+    kind: str
+    folder: Path | None = None
+
+    @classmethod
+    def parse(cls, text: str, start: Path) -> "Suite":
+        kind, colon, folder = text.partition(":")
+        kind = kind.strip().lower()
+        if kind == "jax" and not colon:
+            return cls(kind)
+        if kind != "stablehlo":
+            raise unknown_name("suite", text, ("jax", "stablehlo:DIR"))
+        if not folder:
+            raise UsageError("the stablehlo suite needs its folder: --suite stablehlo:DIR")
+        path = start / Path(folder).expanduser()
+        if not path.is_dir():
+            raise UsageError(f"--suite {text}: there is no folder {path}")
+        return cls(kind, path)
+
+    @property
+    def rules_file(self) -> Path:
+        """The folder's own known issues if it has any, or else those that ship for this kind of suite."""
+        own = self.folder and self.folder / "known_issues.toml"
+        return own if own and own.is_file() else _RULES / f"{self.kind}.toml"
+
+    def subjects(self) -> list[Subject]:
+        if self.folder:
+            from harness.suites.stablehlo_folder import folder_subjects
+
+            return folder_subjects(self.folder)
+        from harness.suites.jax_primitives import primitive_subjects
+
+        return primitive_subjects()
