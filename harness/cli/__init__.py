@@ -12,6 +12,7 @@ _COMMANDS = {
     "run": "run the shipped cases, or your own; takes pytest's arguments",
     "devices": "list the devices, and why any is absent",
     "report": "rebuild the HTML report from the stored runs",
+    "reduce": "shrink a failure to a minimal module, and write a bug report",
 }
 
 

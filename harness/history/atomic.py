@@ -1,6 +1,7 @@
-"""Writes that either happen whole or not at all."""
+"""Writes files: one that must appear whole or not at all, or a folder of them."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -11,3 +12,11 @@ def write_atomically(path: Path, data: bytes | str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+        if name.endswith(".sh"):
+            (folder / name).chmod(0o755)

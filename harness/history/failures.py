@@ -1,22 +1,68 @@
-"""The files that a failure leaves. docs/formats.md describes them."""
+"""The files that a failure leaves. docs/triage.md describes them."""
 
 import hashlib
-import io
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness.model import dtypes
-from harness.model.errors import StageError
-from harness.model.result import Outcome, Stage
-from harness.model.trial import Call, Trial
+from harness.history.stored import NewerFormat
+from harness.history.stored_calls import load_call, parse_array, store_call
+from harness.model.device import BUILT_IN, Device, Target
+from harness.model.errors import UsageError
+from harness.model.result import Outcome, Stage, Verdict
+from harness.model.trial import Call, Pattern, Trial
 
 FAILURE_FORMAT = 1
 FAILURE_FILE = "failure.json"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which case failed, and under what conditions."""
+
+    id: str
+    case: str
+    target: Target
+    compiler: str | None  # None: the installed wheel's
+    flags: Sequence[str]  # all of them
+    extra_flags: Sequence[str]  # the user's
+    timeout: float
+    memory_limit: int | None
+    versions: Mapping[str, str | None]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "target": self.target.to_json()}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Origin":
+        stored = fields["target"]
+        name, _, card = stored["name"].partition(":")
+        exclusive = any(row.exclusive and row.driver == stored["driver"] for row in BUILT_IN.values())
+        device = Device(name, stored["driver"], tuple(map(str, stored["flags"])), exclusive=exclusive)
+        return cls(
+            str(fields["id"]),
+            str(fields["case"]),
+            Target(device, int(card) if card else None, "", stored["description"], stored["absence"]),
+            fields["compiler"] and str(fields["compiler"]),
+            list(map(str, fields["flags"])),
+            list(map(str, fields["extra_flags"])),
+            float(fields["timeout"]),
+            fields.get("memory_limit") and int(fields["memory_limit"]),
+            dict(fields["versions"]),
+        )
+
+
+@dataclass(frozen=True)
+class Failure:
+    origin: Origin
+    outcome: Outcome
+    trial: Trial | None = None  # None: there was no module
+    source: str = ""
 
 
 def folder_name(node_id: str) -> str:
@@ -25,71 +71,72 @@ def folder_name(node_id: str) -> str:
     return f"failures/{readable}-{hashlib.sha256(node_id.encode(errors='replace')).hexdigest()[:8]}"
 
 
-def store_array(files: dict[str, bytes], stem: str, array: np.ndarray) -> dict[str, Any]:
-    """As .npy, or as raw .bin for bfloat16, which that format lacks. iree-run-module reads both."""
-    if array.dtype.kind == "V":
-        name, data = f"{stem}.bin", array.tobytes()
-    else:
-        np.save(stream := io.BytesIO(), np.array(array, order="C"), allow_pickle=False)
-        name, data = f"{stem}.npy", stream.getvalue()
-    files[name] = data
-    return {"file": name, "dtype": dtypes.mlir_name(array.dtype), "shape": list(array.shape)}
-
-
 def load_array(folder: Path, entry: Mapping[str, Any]) -> np.ndarray:
-    path = folder / Path(entry["file"]).name
-    if path.suffix == ".npy":
-        return np.load(path, allow_pickle=False)
-    return np.frombuffer(path.read_bytes(), dtypes.from_mlir_name(entry["dtype"])).reshape(entry["shape"])
+    return parse_array((folder / Path(entry["file"]).name).read_bytes(), entry)
 
 
-def failure_files(
-    outcome: Outcome, trial: Trial | None, facts: Mapping[str, Any], source: str
-) -> tuple[dict[str, Any], dict[str, bytes]]:
+def failure_files(failure: Failure, calls: Sequence[Call]) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest, and every file by name. They are bytes because a remote worker shares no disk with the run."""
-    texts = {"log.txt": outcome.log, "source.py": source}
+    outcome, trial = failure.outcome, failure.trial
+    texts = {"log.txt": outcome.log, "source.py": failure.source}
     files: dict[str, bytes] = {}
-    calls = []
+
+    def write(name: str, data: bytes) -> str:
+        files[name] = data
+        return name
+
     if trial:
         texts |= {"module.mlir": trial.module, "located.mlir": trial.located() if trial.located else ""}
-        if outcome.call is not None:
-            first = 0 if trial.stateful else outcome.call
-            for number, call in enumerate(trial.calls()[first : outcome.call + 1]):
-                failed = first + number == outcome.call and outcome.stage is Stage.NUMERICS
-                calls.append(_store_call(files, f"call{number}", call, outcome.actual if failed else ()))
     manifest = {
         "format": FAILURE_FORMAT,
-        **facts,
+        **failure.origin.to_json(),
         "verdict": outcome.verdict,
         "stage": outcome.stage,
         "message": outcome.message,
         "signature": outcome.signature,
         "patterns": [vars(pattern) for pattern in trial.patterns] if trial else [],
-        "calls": calls,
+        "stateful": bool(trial and trial.stateful),
+        "tolerance": trial.tolerance if trial else (None, None),
+        "calls": [
+            store_call(write, f"call{number}", call, outcome.actual if number == len(calls) - 1 else ())
+            for number, call in enumerate(calls)
+        ],
     }
     texts[FAILURE_FILE] = json.dumps(manifest, indent=2) + "\n"
     return manifest, files | {name: text.encode(errors="replace") for name, text in texts.items() if text}
 
 
-def _store_call(files: dict[str, bytes], stem: str, call: Call, actual: Sequence[np.ndarray]) -> dict[str, Any]:
+def read_failure(folder: Path) -> Failure:
+    """The trial holds the stored calls, of which the last is the one that failed."""
+    if not (folder / FAILURE_FILE).is_file():
+        cause = f"it has no {FAILURE_FILE}" if folder.is_dir() else "there is no such folder"
+        raise UsageError(f"{folder} is not a failure's folder: {cause}. Give one from a run's failures/")
     try:
-        allowances = call.allowances()
-    except StageError:
-        allowances = [None] * len(call.expected)
-    if actual and call.canonical:
-        actual = call.canonical(actual)
-    outputs = []
-    for i, (path, expected, allowed) in enumerate(zip(call.paths, call.expected, allowances, strict=True)):
-        arrays = {"expected": expected, "allowed": allowed, "actual": actual[i] if i < len(actual) else None}
-        stored = {
-            kind: store_array(files, f"{stem}_{kind}{i}", each) for kind, each in arrays.items() if each is not None
-        }
-        outputs.append({"path": path, **stored})
-    inputs = [store_array(files, f"{stem}_input{i}", array) for i, array in enumerate(call.inputs)]
-    return {
-        "function": call.function,
-        "label": call.label,
-        "canonical": call.canonical is not None,
-        "inputs": inputs,
-        "outputs": outputs,
-    }
+        manifest = json.loads((folder / FAILURE_FILE).read_bytes())
+        if manifest["format"] > FAILURE_FORMAT:
+            raise NewerFormat(folder / FAILURE_FILE, manifest["format"], FAILURE_FORMAT)
+        return _parse_failure(folder, manifest)
+    except UsageError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"{FAILURE_FILE} lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise UsageError(f"the failure's folder {folder} is damaged: {cause}. Run the case again") from None
+
+
+def _parse_failure(folder: Path, manifest: Mapping[str, Any]) -> Failure:
+    def text(name: str) -> str:
+        return (folder / name).read_text("utf-8-sig", "replace") if (folder / name).is_file() else ""
+
+    calls = [load_call(lambda name: (folder / Path(name).name).read_bytes(), entry) for entry in manifest["calls"]]
+    module, located = text("module.mlir"), text("located.mlir")
+    rtol, atol = manifest.get("tolerance", (None, None))
+    trial = Trial(
+        module,
+        lambda: calls,
+        tuple(Pattern(**pattern) for pattern in manifest["patterns"]),
+        stateful=bool(manifest.get("stateful")),
+        located=(lambda: located) if located else None,
+        tolerance=(rtol and float(rtol), atol and float(atol)),
+    )
+    outcome = Outcome(Verdict(manifest["verdict"]), Stage(manifest["stage"]), str(manifest["message"]), text("log.txt"))
+    return Failure(Origin.from_json(manifest), outcome, trial if module else None, text("source.py"))

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from harness.history.atomic import write_atomically
+from harness.history.atomic import write_atomically, write_folder
 from harness.model.errors import UsageError
 from harness.model.result import Result
 
@@ -85,12 +85,7 @@ class RunWriter:
 
     def write_files(self, relative: str, files: Mapping[str, bytes]) -> None:
         with self._writing():
-            folder = self.folder / relative
-            folder.mkdir(parents=True, exist_ok=True)
-            for name, data in files.items():
-                (folder / name).write_bytes(data)
-                if name.endswith(".sh"):
-                    (folder / name).chmod(0o755)
+            write_folder(self.folder / relative, files)
 
     def finish(self, status: str = "finished", **facts: Any) -> None:
         self.update(status=status, finished=now(), **facts)

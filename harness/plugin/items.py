@@ -121,13 +121,14 @@ class CaseItem(RecordedItem):
     def runtest(self) -> None:
         from harness.checks.known_issues import with_rules
         from harness.history.failures import folder_name
-        from harness.triage.reproducer import reproducer_files
+        from harness.triage.reproducer import failure_of, reproducer_files
 
         started, pipeline = time.perf_counter(), self.engine.pipeline
         outcome = pipeline.judge(self.subject, self.target, self._upcoming())
         result = with_rules(self.result_of(outcome), self.rules)
         if outcome.verdict.is_failure:
-            self.files = reproducer_files(pipeline, self.nodeid, self.subject, self.target, outcome)
+            failure = failure_of(pipeline, self.nodeid, self.subject, self.target, outcome)
+            self.files = reproducer_files(failure, result.known)
             result = replace(result, failure=folder_name(self.nodeid))
         self.conclude(replace(result, seconds=round(time.perf_counter() - started, 4)))
 

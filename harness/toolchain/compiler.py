@@ -57,12 +57,7 @@ class Compiler:
             source, output = folder / MODULE_FILE, folder / "module.vmfb"
             source.write_text(module, encoding="utf-8")
             command = [str(self.path), str(source), *self.flags(target), *more_flags, "-o", str(output)]
-            if set(phases) - {"stablehlo", "asm"}:
-                command.append(f"--dump-compilation-phases-to={folder / 'phases'}")
-            if "asm" in phases:
-                command += [
-                    f"--iree-hal-dump-executable-{kind}-to={folder / 'asm'}" for kind in ("binaries", "intermediates")
-                ]
+            command += phase_flags(phases, name)
             ending, log = run_tool("the compiler", command, Stage.COMPILE, limits)
             log = log.replace(name + os.sep, "")
             if ending.status != 0:
@@ -129,7 +124,19 @@ def _fingerprint(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+def phase_flags(phases: Collection[str], folder: str) -> list[str]:
+    """Has the compiler write the IR of these phases into a folder."""
+    flags = [f"--dump-compilation-phases-to={folder}/phases"] if set(phases) - {"stablehlo", "asm"} else []
+    if "asm" in phases:
+        flags += [f"--iree-hal-dump-executable-{kind}-to={folder}/asm" for kind in ("binaries", "intermediates")]
+    return flags
+
+
+def phase_files(phase: str) -> list[str]:
+    """Globs for that IR, within the folder."""
+    return [f"asm/{pattern}" for pattern in _TARGET_CODE] if phase == "asm" else [f"phases/*.{phase}.mlir"]
+
+
 def _read_phase(folder: Path, phase: str) -> str:
-    patterns = [f"asm/{pattern}" for pattern in _TARGET_CODE] if phase == "asm" else [f"phases/*.{phase}.mlir"]
-    files = [file for pattern in patterns for file in sorted(folder.glob(pattern))]
+    files = [file for pattern in phase_files(phase) for file in sorted(folder.glob(pattern))]
     return "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in files)

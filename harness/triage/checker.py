@@ -47,7 +47,8 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
             f"%{part}_right = stablehlo.or %{part}_same, %{part}_near : {flags}",
         ]
 
-    if "allowed" not in output:
+    is_inexact = element.startswith(("f", "bf", "complex"))
+    if not is_inexact:
         body = [f"%right = stablehlo.compare EQ, %actual, %expected : ({given}, {given}) -> {flags}"]
     elif element.startswith("complex"):
         part = element.removeprefix("complex<").removesuffix(">")
@@ -58,6 +59,8 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
         ]
     else:
         body = [*close("convert", element), f"%right = stablehlo.and %convert_right, %convert_right : {flags}"]
+    if is_inexact and "allowed" not in output:
+        body.insert(0, f"%allowed = stablehlo.constant dense<0.0> : {wide}")
     body += [
         f"%wrong = stablehlo.not %right : {flags}",
         f"%ones = stablehlo.convert %wrong : ({flags}) -> {tensor('i32')}",

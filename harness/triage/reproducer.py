@@ -1,87 +1,73 @@
-"""A failure's folder, with a run.sh that repeats it with stock IREE tools alone."""
+"""Decides what goes into a failure's folder. A bundle's replayer carries this file, so its imports stay light."""
 
-import math
-import shlex
-from collections.abc import Mapping
-from typing import Any
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from harness.history.failures import failure_files
+from harness.checks.numerics import stated_allowance
+from harness.history.failures import Failure, Origin, failure_files
 from harness.history.provenance import versions
-from harness.model.device import BUILT_IN, Target
-from harness.model.errors import StageError
-from harness.model.result import Outcome, Stage, Verdict
-from harness.model.trial import Subject
-from harness.pipeline.runner import Pipeline
-from harness.toolchain.compiler import BASE_FLAGS
-from harness.triage.checker import checker_module, is_checked
+from harness.model.device import Target
+from harness.model.errors import StageError, UsageError
+from harness.model.result import Outcome, Stage
+from harness.model.trial import Call, Subject
+from harness.triage.script import script_files
+
+if TYPE_CHECKING:
+    from harness.pipeline.runner import Pipeline
 
 
-def reproducer_files(
-    pipeline: Pipeline, node_id: str, subject: Subject, target: Target, outcome: Outcome
-) -> dict[str, bytes]:
+def origin_of(pipeline: "Pipeline", node_id: str, case: str, target: Target, timeout: float | None) -> Origin:
+    compiler, limits = pipeline.compiler, pipeline.settings.limits(timeout)
+    return Origin(
+        node_id,
+        case,
+        target,
+        None if compiler.is_stock else str(compiler.path),
+        compiler.flags(target),
+        compiler.extra_flags,
+        limits.seconds,
+        limits.memory,
+        versions(None if compiler.is_stock else compiler.version),
+    )
+
+
+def failure_of(pipeline: "Pipeline", node_id: str, subject: Subject, target: Target, outcome: Outcome) -> Failure:
     try:
         trial = pipeline.trial(subject)
     except StageError:
         trial = None
-    compiler = pipeline.compiler
-    facts = {
-        "id": node_id,
-        "case": subject.case,
-        "target": target.to_json(),
-        "compiler": None if compiler.is_stock else str(compiler.path),
-        "flags": compiler.flags(target),
-        "extra_flags": list(compiler.extra_flags),
-        "timeout": pipeline.settings.limits(subject.timeout).seconds,
-        "versions": versions(None if compiler.is_stock else compiler.version),
-    }
-    manifest, files = failure_files(outcome, trial, facts, subject.source())
-    if trial and (outcome.stage is Stage.COMPILE or len(manifest["calls"]) == 1):
-        files["run.sh"] = _script(manifest, target).encode()
-        if manifest["calls"]:
-            files["check.mlir"] = checker_module(manifest["calls"][0]["outputs"]).encode()
-    return files
+    origin = origin_of(pipeline, node_id, subject.case, target, subject.timeout)
+    return Failure(origin, outcome, trial, subject.source())
 
 
-def _operand(entry: Mapping[str, Any], file: str | None = None) -> str:
-    """iree-run-module's notation for an array in a file."""
-    file = file or entry["file"]
-    if file.endswith(".npy"):
-        return f"@{file}"
-    typed = "".join(f"{size}x" for size in entry["shape"]) + entry["dtype"]
-    return f"{typed}=@{file}" if math.prod(entry["shape"]) else f"{typed}="
+def reproducer_files(failure: Failure, known: bool = False) -> dict[str, bytes]:
+    """Every file of the folder, by name. A known failure that needs no values to show does not pay for any."""
+    manifest, files = failure_files(failure, _calls_to_keep(failure, known))
+    return files | {name: text.encode() for name, text in script_files(failure, manifest["calls"]).items()}
 
 
-def _script(manifest: Mapping[str, Any], target: Target) -> str:
-    limit = f"timeout {manifest['timeout']:g} " if manifest["verdict"] is Verdict.TIMEOUT else ""
-    lines = [
-        "#!/bin/sh",
-        "# Fails as the case did, and exits 0 once the bug is gone. IREE_COMPILE chooses another compiler.",
-        "set -eu",
-        'cd "$(dirname "$0")"',
-        f"compiler=${{IREE_COMPILE:-{shlex.quote(manifest['compiler'] or 'iree-compile')}}}",
-        f'{limit}"$compiler" module.mlir {shlex.join(manifest["flags"])} -o module.vmfb',
-    ]
-    for call in manifest["calls"]:
-        uri = target.device.driver + ("" if target.index is None else f"://{target.index}")
-        outputs = [f"got{i}.{output['expected']['file'][-3:]}" for i, output in enumerate(call["outputs"])]
-        run = [f"--device={uri}", "--module=module.vmfb", f"--function={call['function']}"]
-        run += [f"--input={_operand(entry)}" for entry in call["inputs"]] + [f"--output=@{name}" for name in outputs]
-        lines.append(f"{limit}iree-run-module {shlex.join(run)}")
-        if call["canonical"]:
-            continue
-        lines += [
-            "# Each check counts the elements of one output that are further off than allowed.",
-            f"iree-compile check.mlir {shlex.join([*BASE_FLAGS, *BUILT_IN['cpu'].flags])} -o check.vmfb",
-        ]
-        for i, output in enumerate(call["outputs"]):
-            if is_checked(output):
-                operands = [_operand(output["expected"], outputs[i])]
-                operands += [_operand(output[kind]) for kind in ("expected", "allowed") if kind in output]
-                check = [
-                    "--device=local-sync",
-                    "--module=check.vmfb",
-                    f"--function=check{i}",
-                    "--expected_output=i32=0",
-                ]
-                lines.append(f"iree-run-module {shlex.join([*check, *(f'--input={each}' for each in operands)])}")
-    return "\n".join(lines) + "\n"
+def _calls_to_keep(failure: Failure, known: bool) -> Sequence[Call]:
+    trial, outcome = failure.trial, failure.outcome
+    if trial and outcome.call is not None:
+        return trial.calls()[0 if trial.stateful else outcome.call : outcome.call + 1]
+    if trial and outcome.stage in (Stage.COMPILE, Stage.IR) and failure.origin.target.present and not known:
+        with contextlib.suppress(StageError):
+            return [_with_floor(call) for call in trial.calls()[:1]]
+    return []
+
+
+def _with_floor(call: Call) -> Call:
+    """For a call that was never made: measuring its allowances would cost more than the failure did."""
+    return replace(call, allowances=lambda: [stated_allowance(value) for value in call.expected])
+
+
+def target_of(pipeline: "Pipeline", origin: Origin, needs_device: bool) -> Target:
+    """The failure's device on this machine, with the flags that it had then."""
+    if not needs_device:
+        return origin.target
+    target = pipeline.target(origin.target.device, origin.target.index)
+    if not target.present:
+        raise UsageError(f"this failure needs {target.name}, which is absent here: {target.absence}")
+    return target

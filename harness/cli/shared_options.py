@@ -1,0 +1,37 @@
+"""Options that several commands take, under the names that they have in pytest."""
+
+import argparse
+import math
+from pathlib import Path
+
+from harness.history.failures import Origin
+from harness.pipeline.settings import Settings, default_memory_limit
+
+
+def positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def add_compiler_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--iree-compile", metavar="PATH", help="your own build of iree-compile")
+    parser.add_argument("--case-timeout", type=positive, metavar="SECONDS", help="limit for one compile or one run")
+
+
+def remembered_settings(origin: Origin, arguments: argparse.Namespace) -> Settings:
+    """Those that a failure had, unless the command line says otherwise."""
+    compiler = arguments.iree_compile or origin.compiler
+    return Settings(
+        Path(compiler) if compiler else None,
+        tuple(origin.extra_flags),
+        arguments.case_timeout or origin.timeout,
+        origin.memory_limit or default_memory_limit(),
+    )
+
+
+def tell(line: str) -> None:
+    print(line, flush=True)
