@@ -38,7 +38,8 @@ def store_call(write: Write, stem: str, call: Call, actual: Sequence[np.ndarray]
     try:
         allowances = call.allowances()
     except StageError as error:
-        allowances, unmeasured = [stated_allowance(value) for value in call.expected], error.outcome.message
+        allowances = call.sufficient or [stated_allowance(value) for value in call.expected]
+        unmeasured = error.outcome.message
     shown = call.canonical(actual) if actual and call.canonical else actual
     outputs = []
     for i, (path, expected, allowed) in enumerate(zip(call.paths, call.expected, allowances, strict=True)):
@@ -77,7 +78,7 @@ def load_call(read: Read, entry: Mapping[str, Any]) -> Call:
         allowances,
         entry["function"],
         entry["label"],
-        _unknown_form if entry["canonical"] else None,
+        canonical=_unknown_form if entry["canonical"] else None,
     )
 
 

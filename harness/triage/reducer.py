@@ -141,7 +141,7 @@ class Reducer:
             module,
             once(lambda: [] if inputs is None else [self._call(module, inputs)]),
             located=lambda: program.text,
-            doubt=lambda: why_ill_defined(module),
+            doubt=lambda: Outcome(Verdict.ERROR, Stage.REFERENCE, why) if (why := why_ill_defined(module)) else None,
             tolerance=self._original.tolerance,
         )
         return Failing(program, trial, self._pipeline.check(trial, self._target))
