@@ -11,6 +11,7 @@ from harness.model.errors import StageError, UsageError
 _COMMANDS = {
     "run": "run the shipped cases, or your own; takes pytest's arguments",
     "devices": "list the devices, and why any is absent",
+    "merge": "join the shards of a run, and name any that are missing",
     "report": "rebuild the HTML report from the stored runs",
     "reduce": "shrink a failure to a minimal module, and write a bug report",
 }

@@ -35,6 +35,8 @@ class Engine:
         worker_input: Mapping[str, Any] = getattr(config, "workerinput", {})
         self.is_worker = bool(worker_input)
         self.run_id: str = worker_input.get("harness_run_id") or new_run_id()
+        self.finished = set(worker_input.get("harness_finished", ()))  # the node ids that a resumed run has
+        self.is_empty_shard = False
         self.results = self.path(self.option.harness_results or "reports")
         self._deferred: UsageError | None = None
         self._rules: dict[Path, list[Rule]] = {}

@@ -48,6 +48,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "suite": {"action": "append", "metavar": "NAME", "help": "jax or stablehlo:DIR; alone, unless paths are given too"},
     "sample": {"type": _count, "metavar": "N", "help": "only N variants, seeded and spread over the op groups"},
     "shard": {"metavar": "I/N", "help": "only the I-th of N parts; join the parts with `harness merge`"},
+    "resume": {**_FLAG, "help": "continue the last run of this command, if it was killed or interrupted"},
     "known-issues": {"metavar": "FILE", "help": "default: known_issues.toml beside the cases"},
 }
 

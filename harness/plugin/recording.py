@@ -1,5 +1,7 @@
 """Writes the run's folder as results arrive, and the summary and the report at the end."""
 
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import pytest
@@ -24,12 +26,35 @@ class Recorder:
         self._targets: dict[str, Any] = {}
         self._tally = Tally()
         self._closing_lines: list[str] = []
+        self._was_red = False  # before it was resumed
+
+    @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers
+    def pytest_sessionstart(self) -> None:
+        if not self._engine.option.harness_resume or self._engine.option.collectonly:
+            return
+        from harness.history.resume import unfinished_run
+
+        with usage_errors():
+            if earlier := unfinished_run(self._engine.results, self._facts()):
+                self._engine.run_id = earlier.id
+                self._engine.finished = {result.id for result in earlier.results}
+                self._was_red = any(result.is_red for result in earlier.results)
+                self._targets = earlier.devices
+                for result in earlier.results:
+                    self._tally.add(result)
+                self._open({**earlier.fields, "status": "running"})
+
+    def _open(self, facts: Mapping[str, Any]) -> RunWriter:
+        from harness.history.resume import claim
+
+        self._writer = RunWriter(self._engine.run_folder, facts)
+        if (descriptor := claim(self._writer.folder)) is not None:
+            self._engine.config.add_cleanup(lambda: os.close(descriptor))
+        return self._writer
 
     @property
     def writer(self) -> RunWriter:
-        if self._writer is None:
-            self._writer = RunWriter(self._engine.run_folder, self._facts())
-        return self._writer
+        return self._writer or self._open(self._facts())
 
     def _facts(self) -> dict[str, Any]:
         from harness.history.provenance import commit
@@ -43,6 +68,7 @@ class Recorder:
             "flags": option.harness_compile_flag or [],
             "seed": option.harness_input_seed or 0,
             "arguments": [str(argument) for argument in config.invocation_params.args],
+            "selection": [*map(str, config.args), *(option.harness_suite or ()), *(option.harness_device or ())],
             "partial": self._why_partial(),
             "devices": [],
             **({"shard": "{}/{}".format(*parse_shard(option.harness_shard))} if option.harness_shard else {}),
@@ -64,6 +90,7 @@ class Recorder:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["harness_run_id"] = self._engine.run_id
+        node.workerinput["harness_finished"] = sorted(self._engine.finished)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not self._engine.option.collectonly and any(isinstance(item, RecordedItem) for item in session.items):
@@ -87,6 +114,13 @@ class Recorder:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        engine = self._engine
+        if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and (engine.finished or engine.is_empty_shard):
+            # Nothing was left to resume, or there are more shards than cases.
+            session.exitstatus = exitstatus = pytest.ExitCode.OK
+            self.writer.update()
+        if exitstatus == pytest.ExitCode.OK and self._was_red:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._writer is None:
             return
         from harness.report import build_site

@@ -1,9 +1,9 @@
-"""--sample and --shard. Both keep the devices of one variant together, since they share its export and compile."""
+"""--sample, --shard and --resume. The devices of one variant stay together: they share its export and compile."""
 
 import pytest
 
 from harness.checks.selection import parse_shard, sample
-from harness.plugin.engine import usage_errors
+from harness.plugin.engine import ENGINE, usage_errors
 from harness.plugin.items import CaseItem
 
 
@@ -29,14 +29,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if option.harness_shard:
         index, count = parse_shard(option.harness_shard)
         units = set(sorted(set(map(_unit, chosen)))[index - 1 :: count])
+        config.stash[ENGINE].is_empty_shard = bool(chosen) and not units
         chosen = [item for item in chosen if _unit(item) in units]
+    chosen = [item for item in chosen if item.nodeid not in config.stash[ENGINE].finished]
     if len(chosen) < len(items):
         kept = set(chosen)
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])
         items[:] = chosen
-
-
-def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
-    """With more shards than cases, an empty shard is no failure."""
-    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.option.harness_shard:
-        session.exitstatus = pytest.ExitCode.OK
