@@ -14,6 +14,7 @@ _PUBLIC = {
     "UsageError": "harness.model.errors",
     "StageError": "harness.model.errors",
     "export": "harness.pipeline.library",
+    "load_results": "harness.report.tables",
     "Module": "harness.pipeline.library",
     "named_constant": "harness.frontend.naming",
 }

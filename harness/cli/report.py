@@ -1,13 +1,72 @@
 import argparse
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
-from harness.report import build_site
+from harness.history.pruning import prune
+from harness.model.benchmark import show_amount
+from harness.model.errors import UsageError
+from harness.report import csv_files, update_site
+from harness.report.site import Site
+from harness.report.tables import whole_runs
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
+    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", default="reports", type=Path, help="the results folder (default: reports)")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="write the newest run's summary there")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="write the results of every run there")
+    parser.add_argument("--benchmarks-csv", type=Path, metavar="FILE", help="write the samples of every run there")
+    parser.add_argument(
+        "--prune",
+        type=whole_number,
+        metavar="KEEP",
+        help="first delete the failure folders of all but KEEP newest runs",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print(build_site(arguments.folder))
+    results = arguments.folder
+    for file in filter(None, (arguments.markdown, arguments.csv, arguments.benchmarks_csv)):
+        _check_destination(file, results)
+    if arguments.prune is not None:
+        runs, freed = prune(results, arguments.prune)
+        print(f"pruned {runs} runs of their failure folders, which freed {show_amount('bytes', freed)}")
+    site = update_site(results, reuse=False)
+    if arguments.markdown:
+        arguments.markdown.write_text(site.markdown, encoding="utf-8", errors="backslashreplace")
+    # The site has already said which runs are skipped.
+    if arguments.csv:
+        rows = (row for each, _ in whole_runs(results, lambda error: None) for row in csv_files.result_rows(each))
+        _export(arguments.csv, csv_files.RESULT_COLUMNS, rows)
+    if arguments.benchmarks_csv:
+        both = whole_runs(results, lambda error: None)
+        rows = (row for each, series in both for row in csv_files.sample_rows(each.id, series))
+        _export(arguments.benchmarks_csv, csv_files.SAMPLE_COLUMNS, rows)
+    print(site.index)
+    tell_of_skipped_runs(site)
     return 0
+
+
+def tell_of_skipped_runs(site: Site) -> None:
+    for warning in site.damaged:
+        print(f"warning: skipped, because {warning}", file=sys.stderr)
+    if site.refused:
+        raise UsageError("the report leaves out what it cannot read: " + "; ".join(site.refused))
+
+
+def _check_destination(file: Path, results: Path) -> None:
+    if file.is_dir() or not file.parent.is_dir():
+        raise UsageError(f"cannot write {file}: name a file in a folder that exists")
+    if file.resolve().is_relative_to((results / "runs").resolve()):
+        raise UsageError(f"{file} lies among the stored runs, which a report never changes; name another file")
+
+
+def _export(file: Path, columns: csv_files.Row, rows: Iterable[csv_files.Row]) -> None:
+    with file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        csv_files.write_rows(stream, columns, rows)

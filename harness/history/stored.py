@@ -1,13 +1,14 @@
 """Reads stored runs, whatever a kill, a full disk or a later release left there."""
 
 import codecs
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from harness.history.runs import BENCHMARKS_FILE, RESULTS_FILE, RUN_FILE, RUN_FORMAT
 from harness.model.errors import UsageError
@@ -15,6 +16,10 @@ from harness.model.result import RESULT_FORMAT, Result
 
 _Item = TypeVar("_Item")
 _FACT_TYPES = {"versions": dict, "machine": dict, "devices": list, "flags": list, "partial": list, "arguments": list}
+
+
+class _Versioned(TypedDict):
+    format: int
 
 
 class DamagedRun(UsageError):
@@ -148,13 +153,24 @@ def read_lines(path: Path, newest: int, parse: Callable[[dict[str, Any]], _Item]
     return items, False
 
 
+def _read_results(path: Path) -> tuple[list[Result], bool]:
+    """msgspec is five times faster on a clean file. Anything else is read line by line, which can say what is wrong."""
+    import msgspec
+
+    data = _bytes_of(path)
+    with contextlib.suppress(ValueError, RecursionError, msgspec.MsgspecError):
+        if all(line["format"] == RESULT_FORMAT for line in msgspec.json.Decoder(_Versioned).decode_lines(data)):
+            return msgspec.json.Decoder(Result).decode_lines(data), False
+    return read_lines(path, RESULT_FORMAT, Result.from_json)
+
+
 def read_run(folder: Path) -> StoredRun:
     """Raises DamagedRun, NewerFormat or, for a folder that is no run, UsageError. Of two results for one case on one
     device, the later counts."""
     facts = read_facts(folder)
     if not (folder / RESULTS_FILE).exists() and not (folder / BENCHMARKS_FILE).exists():
         raise DamagedRun(folder / RESULTS_FILE, "is missing")
-    results, is_torn = read_lines(folder / RESULTS_FILE, RESULT_FORMAT, Result.from_json)
+    results, is_torn = _read_results(folder / RESULTS_FILE)
     return StoredRun(folder, facts.fields, list({(r.id, r.device): r for r in results}.values()), is_torn)
 
 
@@ -169,13 +185,17 @@ def readable(
             skip(error)
 
 
-def list_runs(results: Path, skip: Callable[[UsageError], None]) -> list[RunFacts]:
-    """The runs in a results folder, oldest first."""
+def run_folders(results: Path) -> list[Path]:
     folders = [path for path in sorted(results.glob("runs/*")) if path.is_dir() and not path.name.startswith(".")]
     if not folders:
         cause = "holds no runs" if results.is_dir() else "is not a folder"
         raise UsageError(f"{results} {cause}; give the folder that --results named, which has runs/ in it")
-    runs = sorted(readable(folders, read_facts, skip), key=lambda run: _natural(run.id))
+    return folders
+
+
+def list_runs(results: Path, skip: Callable[[UsageError], None]) -> list[RunFacts]:
+    """The runs in a results folder, oldest first."""
+    runs = sorted(readable(run_folders(results), read_facts, skip), key=lambda run: _natural(run.id))
     return sorted(runs, key=lambda run: run.started or 0) if all(run.started for run in runs) else runs
 
 

@@ -1,0 +1,1 @@
+"""Studies behind the figures in the docs. Run each with python -m."""

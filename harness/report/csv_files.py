@@ -1,0 +1,55 @@
+"""Stored runs as rows, and rows as CSV that a spreadsheet does not execute."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from typing import Any
+
+from harness.history.stored import StoredRun
+from harness.model.benchmark import Series
+from harness.model.result import Result
+
+Row = Sequence[Any]
+
+_TAGS = ("suite", "group", "dtype", "empty")
+_PLAIN = tuple(field.name for field in fields(Result) if field.name not in ("variant", "tags"))
+RESULT_COLUMNS = ("run", *_PLAIN, "variant", *_TAGS)
+SAMPLE_COLUMNS = ("run", "id", "case", "device", "variant", "dynamic", "metric", "part", "sample", "value")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def _variant(values: Any) -> str:
+    return json.dumps(values, sort_keys=True) if values else "{}"
+
+
+def result_rows(run: StoredRun) -> Iterator[Row]:
+    name = run.id
+    for result in run.results:
+        plain = (getattr(result, column) for column in _PLAIN)
+        yield (name, *plain, _variant(result.variant), *map(result.tags.get, _TAGS))
+
+
+def sample_rows(run_id: str, series: Iterable[Series]) -> Iterator[Row]:
+    for each in series:
+        subject = (run_id, each.id, each.case, each.device, _variant(each.variant), " ".join(each.dynamic))
+        for number, value in enumerate(each.samples):
+            yield (*subject, each.metric, each.part, number, value)
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet takes a leading apostrophe to mean that the rest is text."""
+    is_formula = isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r"))
+    return f"'{value}" if is_formula else value
+
+
+def write_rows(file: Any, columns: Row, rows: Iterable[Row]) -> None:
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)  # where a locale splits on ";", quotes keep a cell whole
+    writer.writerow(columns)
+    writer.writerows(map(_inert, row) for row in rows)
+
+
+def csv_text(rows: Iterable[Row]) -> str:
+    write_rows(text := io.StringIO(), RESULT_COLUMNS, rows)
+    return text.getvalue()

@@ -1,0 +1,75 @@
+"""What a failure's folder can show. Any of it may be missing: folders get pruned."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.model.result import Result, Verdict
+
+if TYPE_CHECKING:
+    from harness.report.error_map import ErrorMap
+
+_LONGEST_TEXT = 60_000
+_LONGEST_LINE = 400
+_MOST_PICTURES = 3
+
+
+@dataclass
+class Evidence:
+    run: Path
+    result: Result
+
+    @cached_property
+    def folder(self) -> Path | None:
+        """None unless it is there, and inside the run's."""
+        if not self.result.failure:
+            return None
+        try:
+            folder = self.run / self.result.failure
+            is_inside = ".." not in folder.parts[len(self.run.parts) :] and folder.is_relative_to(self.run)
+            return folder if is_inside and folder.is_dir() and self.run.resolve() in folder.resolve().parents else None
+        except (OSError, ValueError):
+            return None
+
+    @property
+    def relative(self) -> str:
+        """The folder's path from the results folder."""
+        return f"runs/{self.run.name}/{self.result.failure}"
+
+    @cached_property
+    def files(self) -> list[str]:
+        paths = self.folder.iterdir() if self.folder else ()
+        return sorted(path.name for path in paths if path.is_file() and not path.is_symlink())
+
+    def text(self, name: str, longest: int = _LONGEST_TEXT) -> str:
+        if not self.folder or name not in self.files:
+            return ""
+        try:
+            with (self.folder / name).open(encoding="utf-8", errors="replace") as file:
+                lines = file.read(_LONGEST_TEXT * 20).rstrip().splitlines()
+        except OSError:
+            return ""
+        text = "\n".join(line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + " …" for line in lines)
+        return text if len(text) <= longest else f"{text[:longest]}\n… the rest is in {name}"
+
+    @cached_property
+    def pictures(self) -> "list[ErrorMap]":
+        if not self.folder or self.result.verdict is not Verdict.MISMATCH or "failure.json" not in self.files:
+            return []
+        from harness.history.failures import FAILURE_FORMAT, load_array
+        from harness.report.error_map import error_map
+
+        maps = []
+        try:
+            manifest = json.loads((self.folder / "failure.json").read_bytes())
+            for output in manifest["calls"][-1]["outputs"] if manifest["format"] <= FAILURE_FORMAT else ():
+                arrays = {
+                    k: load_array(self.folder, output[k]) for k in ("actual", "expected", "allowed") if k in output
+                }
+                if found := error_map(str(output["path"]), arrays["actual"], arrays["expected"], arrays.get("allowed")):
+                    maps.append(found)
+        except (OSError, ValueError, LookupError, TypeError, EOFError):
+            pass  # an IR pattern failed, or the folder is damaged: the message still stands
+        return maps[:_MOST_PICTURES]

@@ -1,0 +1,96 @@
+"""The site's folder. It remembers what each file was made from, so that a build rewrites only what changed."""
+
+import contextlib
+import fcntl
+import hashlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import harness
+from harness.history.atomic import write_atomically
+from harness.report.ledger import Ledger
+
+PAGES = "report-pages"
+_MEMORY_FILE = ".memory.json"
+_LOCK_FILE = ".lock"
+
+
+class Part(msgspec.Struct):
+    """Files that are made together."""
+
+    stamp: str
+    files: list[str]
+    html: str = ""  # what the first page shows of them
+
+
+class Memory(msgspec.Struct):
+    """A cache, never a source: without it the same site is built, only more slowly."""
+
+    version: str = harness.__version__
+    stamps: list[str] = []  # of the runs that the ledger was made from
+    refusals: list[tuple[str, bool]] = []  # each with whether it is for a newer format
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    parts: dict[str, Part] = {}
+
+
+def stamp_of(*inputs: Any) -> str:
+    return hashlib.sha256(repr(inputs).encode(errors="replace")).hexdigest()[:16]
+
+
+class Pages:
+    def __init__(self, results: Path, reuse: bool) -> None:
+        self.folder = results / PAGES
+        self.memory = self._recall() if reuse else Memory()
+        self._parts: dict[str, Part] = {}
+        self._written: list[str] = []
+        (self.folder / _MEMORY_FILE).unlink(missing_ok=True)  # a build that is killed must not be trusted
+
+    def _recall(self) -> Memory:
+        try:
+            memory = msgspec.json.decode((self.folder / _MEMORY_FILE).read_bytes(), type=Memory)
+        except (OSError, ValueError, msgspec.MsgspecError):
+            return Memory()
+        return memory if memory.version == harness.__version__ else Memory()
+
+    def write(self, name: str, text: str) -> None:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, text)
+        self._written.append(name)
+
+    def part(self, name: str, stamp: str, make: Callable[[], str | None]) -> str:
+        """Calls `make`, which writes files and may return HTML, unless its last result still holds."""
+        part = self.memory.parts.get(name)
+        if not (part and part.stamp == stamp and all((self.folder / file).exists() for file in part.files)):
+            start = len(self._written)
+            html = make() or ""
+            part = Part(stamp, self._written[start:], html)
+        self._parts[name] = part
+        return part.html
+
+    def finish(self) -> None:
+        """Removes the files that are no longer part of the site, and saves the memory."""
+        kept = {_LOCK_FILE, *self._written, *(file for part in self._parts.values() for file in part.files)}
+        for path in sorted(self.folder.rglob("*"), reverse=True):
+            if not path.is_dir():
+                if path.relative_to(self.folder).as_posix() not in kept:
+                    path.unlink()
+            elif not path.is_symlink() and not any(path.iterdir()):
+                path.rmdir()
+        self.memory.parts = self._parts
+        with contextlib.suppress(UnicodeEncodeError):  # a name that is not text: the next build starts afresh
+            write_atomically(self.folder / _MEMORY_FILE, msgspec.json.encode(self.memory))
+
+
+@contextlib.contextmanager
+def open_pages(results: Path, reuse: bool) -> Iterator[Pages]:
+    """Builds take turns, so the last to finish has seen every run."""
+    (results / PAGES).mkdir(exist_ok=True)
+    with (results / PAGES / _LOCK_FILE).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        pages = Pages(results, reuse)
+        yield pages
+        pages.finish()

@@ -1,0 +1,76 @@
+"""The templates, and the addresses of pages."""
+
+import contextlib
+import functools
+import math
+import shlex
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+from markupsafe import Markup
+
+from harness.model.benchmark import show_amount
+from harness.model.result import Result
+from harness.report.pages import PAGES, stamp_of
+from harness.report.run_view import row_name
+from harness.report.summaries import Entry, key_of, state_of, what_changed
+
+TEMPLATES = Path(__file__).parent / "templates"
+
+
+def run_page(run_id: str) -> str:
+    return f"runs/{run_id}.html"
+
+
+def failure_page(run_id: str, failure: Result | Entry) -> str:
+    return f"runs/{run_id}/{stamp_of(key_of(failure))}.html"
+
+
+def trend_page(case: str) -> str:
+    return f"trends/{stamp_of(case)}.html"
+
+
+def ratio_text(after: float, before: float) -> str:
+    return f"×{after / before:.2f}" if before else "from 0"
+
+
+def _margin_text(margin: float) -> str:
+    if not math.isfinite(margin):
+        return str(margin)
+    return "exact" if margin == 0 else f"{math.ceil(margin * 100)}%"
+
+
+def _url(path: str) -> str:
+    return quote(path, errors="surrogateescape")
+
+
+@functools.cache
+def asset(name: str) -> Markup:
+    return Markup((TEMPLATES / name).read_text(encoding="utf-8"))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    with contextlib.suppress(OSError, RuntimeError):  # compiling the templates would be most of a small build
+        environment.bytecode_cache = jinja2.FileSystemBytecodeCache()
+    helpers = (run_page, failure_page, trend_page, ratio_text, asset, key_of, state_of, what_changed, row_name)
+    environment.globals |= {helper.__name__: helper for helper in (*helpers, show_amount)}
+    environment.filters |= {"url": _url, "shell": shlex.quote, "margin": _margin_text, "count": "{:,}".format}
+    return environment
+
+
+def render(template: str, page: str | None, **values: Any) -> str:
+    """`page` is the path among the pages that the text is for; None stands for index.html."""
+    root = "" if page is None else "../" * (page.count("/") + 1)
+    places = {"root": root, "pages": f"{root}{PAGES}/", "is_index": page is None}
+    return _environment().get_template(template).render(**places, **values)

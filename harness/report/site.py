@@ -1,0 +1,219 @@
+"""Builds the site from the stored runs."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+
+from harness.history.atomic import write_atomically
+from harness.history.benchmarks import ADVICE_FILE
+from harness.history.runs import BENCHMARKS_FILE, RESULTS_FILE, RUN_FILE
+from harness.history.stored import NewerFormat, list_runs, read_run, run_folders
+from harness.model.errors import UsageError
+from harness.report import run_view, trend_view
+from harness.report.csv_files import csv_text, result_rows
+from harness.report.evidence import Evidence
+from harness.report.ledger import Ledger, Trend
+from harness.report.markdown import markdown_summary
+from harness.report.pages import Memory, Pages, open_pages, stamp_of
+from harness.report.rendering import asset, failure_page, render, run_page, trend_page
+from harness.report.summaries import Slowdown, key_of
+
+MOST_INDEX_BYTES = 1_900_000
+_INDEX_ROWS = (6000, 2000, 500, 100, 10)  # tried in turn, until the first page is small enough
+_ADVICE_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Site:
+    index: Path
+    ledger: Ledger
+    damaged: list[str]  # a warning for each run that was skipped
+    refused: list[str]  # and for each of a newer format
+    markdown: str
+
+
+def build(results: Path, reuse: bool) -> Site:
+    run_folders(results)  # refuses a wrong folder before anything is written into it
+    try:
+        with open_pages(results, reuse) as pages:
+            unlisted = _update_ledger(results, pages)
+            refusals = [*unlisted, *pages.memory.refusals]
+            if not pages.memory.ledger.runs:
+                raise UsageError(f"{results} holds no run that can be read: " + "; ".join(text for text, _ in refusals))
+            markdown = _Builder(results, pages, [text for text, _ in refusals]).write_all()
+    except OSError as error:
+        raise UsageError(f"cannot write the report into {results}: {error.strerror or error}") from None
+    damaged, refused = ([text for text, is_newer in refusals if is_newer is wanted] for wanted in (False, True))
+    return Site(results / "index.html", pages.memory.ledger, damaged, refused, markdown)
+
+
+def _run_stamp(folder: Path) -> str:
+    facts: list[object] = [folder.name]
+    for name in (RUN_FILE, RESULTS_FILE, BENCHMARKS_FILE, ADVICE_FILE):
+        with contextlib.suppress(OSError):
+            status = (folder / name).stat()
+            facts += [name, status.st_size, status.st_mtime_ns]
+    return stamp_of(facts)
+
+
+def _update_ledger(results: Path, pages: Pages) -> list[tuple[str, bool]]:
+    """Adds the new runs, or starts again if an older one changed. Returns why any run could not be listed."""
+
+    def refusal(error: UsageError) -> tuple[str, bool]:
+        return str(error).replace(f"{results / 'runs'}/", "runs/"), isinstance(error, NewerFormat)
+
+    unlisted: list[tuple[str, bool]] = []
+    stamps = {folder: _run_stamp(folder) for folder in run_folders(results)}  # first: a run may be growing
+    folders = [run.folder for run in list_runs(results, lambda error: unlisted.append(refusal(error)))]
+    wanted = [stamps.get(folder, "") for folder in folders]
+    if wanted[: len(pages.memory.stamps)] != pages.memory.stamps:
+        pages.memory = Memory()
+    memory = pages.memory
+    for folder in folders[len(memory.stamps) :]:
+        try:
+            memory.ledger.add(folder)
+        except UsageError as error:
+            memory.refusals.append(refusal(error))
+    memory.stamps = wanted
+    memory.ledger.find_slowdowns(results / "runs")
+    return unlisted
+
+
+class _Builder:
+    def __init__(self, results: Path, pages: Pages, warnings: list[str]) -> None:
+        self._results, self._pages, self._warnings = results, pages, warnings
+        self._ledger = pages.memory.ledger
+        self._steps = self._ledger.steps()
+        self._views: dict[int, dict[str, Any]] = {}
+
+    def _folder(self, position: int) -> Path:
+        return self._results / "runs" / self._ledger.runs[position].id
+
+    def _render(self, template: str, page: str | None, **values: Any) -> str:
+        return render(template, page, ledger=self._ledger, runs=self._ledger.runs, **values)
+
+    def _write(self, template: str, page: str, **values: Any) -> None:
+        self._pages.write(page, self._render(template, page, **values))
+
+    def write_all(self) -> str:
+        """Returns the newest run's summary in Markdown."""
+        ledger, pages, newest = self._ledger, self._pages, len(self._ledger.runs) - 1
+        for name in ("style.css", "site.js"):
+            pages.part(name, stamp_of(asset(name)), partial(pages.write, name, asset(name)))
+        for position, run in enumerate(ledger.runs):
+            steps = [step for step in self._steps if step.run == position]
+            files = ledger.is_detailed(position) and _failure_folders(self._folder(position))
+            stamp = stamp_of(files, run.slower, steps)
+            pages.part(run_page(run.id), stamp, partial(self._write_run, position, steps))
+        self._write_history()
+        earlier = ledger.lasting_slowdowns()
+        markdown = markdown_summary(ledger, earlier, self._warnings)
+        pages.write("summary.md", markdown)
+        pages.write("results.csv", csv_text(result_rows(self._view(newest)["stored"])))
+        extras = {"earlier": earlier, "warnings": self._warnings, "charts": Markup(self._charts()), "steps": []}
+        for rows in _INDEX_ROWS:
+            page = self._render("run.html", None, **self._view(newest), **extras, most_rows=rows)
+            if len(page.encode(errors="backslashreplace")) <= MOST_INDEX_BYTES:
+                break
+        write_atomically(self._results / "index.html", page)
+        return markdown
+
+    def _view(self, position: int) -> dict[str, Any]:
+        run, folder = self._ledger.runs[position], self._folder(position)
+        view: dict[str, Any] = {"position": position, "run": run, "stored": None}
+        if position in self._views or not self._ledger.is_detailed(position):
+            return self._views.get(position, view)
+        stored = read_run(folder)
+        entries = {key_of(entry): entry for entry in (*run.broken.entries, *run.standing.entries)}
+        # A run that is still being written may have grown since the ledger read it.
+        results = [each for each in stored.results if not each.verdict.is_failure or key_of(each) in entries]
+        passes = run_view.by_margin(results)
+        view |= {
+            "stored": stored,
+            "entries": entries,
+            "news": {key_of(entry) for entry in (*run.broken.entries, *run.fixed.entries)},
+            "evidence": {key_of(each): Evidence(folder, each) for each in results if each.verdict.is_failure},
+            "rows": run_view.matrix(results),
+            "groups": run_view.failure_groups(results),
+            "passes": passes,
+            "histogram": run_view.margin_histogram(passes),
+            "heat_maps": run_view.heat_maps(results),
+        }
+        self._views = {position: view}
+        return view
+
+    def _write_run(self, position: int, steps: Sequence[Slowdown]) -> None:
+        view = self._view(position)
+        extras = {"earlier": [], "warnings": [], "charts": "", "steps": steps, "most_rows": None}
+        self._write("run.html", run_page(view["run"].id), **view, **extras)
+        for evidence in view.get("evidence", {}).values():
+            page = failure_page(view["run"].id, evidence.result)
+            entry = view["entries"][key_of(evidence.result)]
+            self._write("failure.html", page, position=position, evidence=evidence, entry=entry)
+
+    def _write_history(self) -> None:
+        ledger = self._ledger
+        cases: dict[str, dict[str, Trend]] = defaultdict(dict)
+        for key, trend in ledger.trends.items():
+            cases[trend.case][key] = trend
+        for case, trends in cases.items():
+            last_run = max(trend.runs[-1] for trend in trends.values())
+            self._pages.part(trend_page(case), str(last_run), partial(self._write_trends, case, trends, last_run))
+        machines = [own for kind in ledger.tracks.values() for own in kind.values()]
+        tracks = [(key, track) for own in machines for key, track in own.items() if not track.is_gone]
+        self._write(
+            "history.html",
+            "history.html",
+            plots=trend_view.pass_rate_plots(ledger.runs),
+            steps=self._steps,
+            cases=dict(sorted(cases.items())),
+            flaky=[(track.entry(key), track) for key, track in tracks if track.flips and track.is_flaky],
+            red=[(track.entry(key), track) for key, track in tracks if track.is_red],
+        )
+
+    def _write_trends(self, case: str, trends: dict[str, Trend], last_run: int) -> None:
+        sections: dict[tuple[str, str], dict[str, trend_view.Plot]] = defaultdict(dict)
+        for key, trend in trends.items():
+            sections[trend.title, trend.machine][key] = trend_view.benchmark_plot(trend, self._ledger.runs)
+        self._write("trends.html", trend_page(case), case=case, sections=sections, last_run=last_run)
+
+    def _charts(self) -> str:
+        """Of the newest run with benchmarks, and of the newest advice."""
+        advised = [position for position, run in enumerate(self._ledger.runs) if run.kind == "advice"]
+        wanted = [
+            ("benchmarks", self._ledger.last_benchmarked),
+            *(("advice", at) for at in advised[::-1][:_ADVICE_SHOWN]),
+        ]
+        return "".join(
+            self._pages.part(f"{kind} {position}", "", partial(self._draw, kind, position))
+            for kind, position in wanted
+            if position is not None
+        )
+
+    def _draw(self, kind: str, position: int) -> str:
+        from harness.report import charts
+
+        try:
+            drawn = list(
+                (charts.advice_charts if kind == "advice" else charts.benchmark_charts)(self._folder(position))
+            )
+        except UsageError as error:
+            problem = str(error).replace(f"{self._results / 'runs'}/", "runs/")
+            return self._render("charts.html", None, kind=kind, position=position, charts=[], problem=problem)
+        for chart in drawn:
+            self._pages.write(chart.file, chart.svg)
+        return self._render("charts.html", None, kind=kind, position=position, charts=drawn, problem="")
+
+
+def _failure_folders(run: Path) -> list[tuple[str, int]]:
+    """Changes when a run is pruned, or a failure is reduced."""
+    try:
+        return sorted((path.name, path.stat().st_mtime_ns) for path in (run / "failures").iterdir())
+    except OSError:
+        return []

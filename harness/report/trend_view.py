@@ -1,0 +1,101 @@
+"""Series over the history, laid out for SVG. A site has thousands, which matplotlib would take minutes over."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from harness.model.benchmark import show_amount
+from harness.report.ledger import Trend
+from harness.report.steps import Step, exact_steps
+from harness.report.summaries import Summary, what_changed
+
+WIDTH, HEIGHT = 1000, 100
+_LEAST_RATE_STEP = 0.01
+
+
+@dataclass
+class Mark:
+    """A step."""
+
+    x: int
+    run: int
+    text: str
+    causes: list[str]
+
+
+@dataclass
+class Plot:
+    title: str
+    machine: str
+    runs: Sequence[int]
+    labels: list[str]  # each value, with its unit
+    low: str
+    high: str
+    xs: list[int]
+    ys: list[int]
+    lines: list[tuple[list[int], bool]] = field(
+        default_factory=list
+    )  # the points to join, and whether they are partial
+    marks: list[Mark] = field(default_factory=list)
+
+    def path(self, points: Sequence[int]) -> str:
+        return "M" + " ".join(f"{self.xs[point]},{self.ys[point]}" for point in points)
+
+    def dots(self, points: Sequence[int]) -> str:
+        return "".join(f"M{self.xs[point]},{self.ys[point]}h0" for point in points)
+
+
+def _plot(
+    title: str, history: Sequence[Summary], runs: Sequence[int], values: Sequence[float], show: Callable[[float], str]
+) -> Plot:
+    is_rate = show is _percent
+    low, high = (min(min(values), 0.9), 1.0) if is_rate else (0.0, max(values) or 1.0)
+    span = runs[-1] - runs[0]
+    xs = [round(WIDTH * (run - runs[0]) / span) if span else WIDTH // 2 for run in runs]
+    ys = [round(HEIGHT * (high - value) / (high - low)) for value in values]
+    machine = history[runs[0]].setup.get("machine", "")
+    return Plot(title, machine, runs, [show(value) for value in values], show(low), show(high), xs, ys)
+
+
+def _mark(plot: Plot, history: Sequence[Summary], step: Step, previous: int, show: Callable[[float], str]) -> Mark:
+    run = plot.runs[step.at]
+    causes = what_changed(history[plot.runs[previous]], history[run])
+    return Mark(plot.xs[step.at], run, f"{show(step.before)} → {show(step.after)}", causes)
+
+
+def _percent(rate: float) -> str:
+    """Rounded down, so that only a run with no failure reads 100%."""
+    return f"{int(rate * 1000 + 1e-9) / 10:g}%"
+
+
+def benchmark_plot(trend: Trend, history: Sequence[Summary]) -> Plot:
+    show = partial(show_amount, trend.metric)
+    plot = _plot(trend.metric.replace("_", " "), history, trend.runs, trend.values, show)
+    plot.lines = [(list(range(len(trend.runs))), False)]
+    plot.marks = [_mark(plot, history, step, step.at - 1, show) for step in trend.find_steps()]
+    return plot
+
+
+def pass_rate_plots(history: Sequence[Summary]) -> list[Plot]:
+    """One for each device of each machine. Only runs that chose their cases in the same way are joined."""
+    series: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+    for position, run in enumerate(history):
+        for device, tally in run.devices.items():
+            if tally.pass_rate is not None and run.kind == "cases":
+                series[device, run.machine][position] = tally.pass_rate
+    plots = []
+    for (device, _), rates in sorted(series.items()):
+        runs, values = list(rates), list(rates.values())
+        plot = _plot(device, history, runs, values, _percent)
+        alike = defaultdict(list)
+        for point, run in enumerate(history[position] for position in runs):
+            alike[*run.partial, "" if run.is_complete else run.id].append(point)
+        for points in alike.values():
+            plot.lines.append((points, bool(history[runs[points[0]]].partial)))
+            for step in exact_steps([values[point] for point in points], _LEAST_RATE_STEP):
+                placed = Step(points[step.at], step.before, step.after)
+                plot.marks.append(_mark(plot, history, placed, points[step.at - 1], _percent))
+        plot.marks.sort(key=lambda mark: mark.run)
+        plots.append(plot)
+    return plots
