@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def tell_of_skipped_runs(site: Site) -> None:
     for warning in site.damaged:
-        print(f"warning: skipped, because {warning}", file=sys.stderr)
+        print(f"warning: the report skips a run, because {warning}", file=sys.stderr)
     if site.refused:
         raise UsageError("the report leaves out what it cannot read: " + "; ".join(site.refused))
 

@@ -123,15 +123,17 @@ class Recorder:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._writer is None:
             return
-        from harness.report import build_site
+        from harness.report import update_site
 
         is_whole = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
         results = self._engine.shown(self._writer.folder)
         try:
             self._writer.finish("finished" if is_whole else "interrupted")
+            site = update_site(self._engine.results)
             self._closing_lines = [
+                *(f"warning: the report skips a run, because {cause}" for cause in site.damaged + site.refused),
                 f"results: {results}",
-                f"report: {self._engine.shown(build_site(self._engine.results))}",
+                f"report: {self._engine.shown(site.index)}",
             ]
         except (UsageError, OSError) as error:
             self._closing_lines = [f"results: {results}", f"no report: {error}"]
