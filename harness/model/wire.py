@@ -1,6 +1,7 @@
 """Messages between processes: JSON, with arrays and bytes beside it as raw data."""
 
 import json
+import os
 import socket
 import struct
 import sys
@@ -64,7 +65,7 @@ def receive(channel: socket.socket, wait: Callable[[], None] = lambda: None) -> 
 def serve(service: object) -> None:
     """A worker's main loop: calls the service's methods as the parent asks, on the socket named in argv."""
     channel = socket.socket(fileno=int(sys.argv[1]))
-    reply: Any = {"value": None}  # the first reply says that the imports are done
+    reply: Any = {"value": os.getpid()}  # the first reply says that the imports are done
     while True:
         for part in encode(reply):
             channel.sendall(part)

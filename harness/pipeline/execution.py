@@ -18,6 +18,7 @@ _PASSES_TO_CLEAR_A_FAILURE = 3
 
 def execute_and_confirm(runtime: Runtime, trial: Trial, target: Target, binary: bytes, limits: Limits) -> Outcome:
     """An earlier program may have corrupted the worker, so only a failure in a fresh one counts."""
+    runtime.select(target.device)
     was_fresh = runtime.is_fresh
     first = execute(runtime, trial, target, binary, limits)
     if not first.verdict.is_failure or was_fresh:
@@ -43,12 +44,12 @@ def execute(runtime: Runtime, trial: Trial, target: Target, binary: bytes, limit
                     runtime.load(target, binary, limits, reuse=bool(prefix))
                 outputs = runtime.call(prefix + call.function, call.inputs, limits)
         except StageError as error:
-            runtime.close()
+            runtime.replace_worker()
             return replace(error.outcome, message=where + error.outcome.message, call=number)
         comparison = _compare(call, outputs)
         margin = max(margin, comparison.margin)
         if comparison.problem:
-            runtime.close()
+            runtime.replace_worker()
             if doubt := trial.doubt():
                 return replace(doubt, log=comparison.problem)
             return Outcome(

@@ -21,6 +21,7 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 
 def probe(device: Device, index: int | None, runtime: Runtime, compiler: Compiler) -> Target:
+    runtime.select(device)
     try:
         description = runtime.worker.ask("probe", Stage.LOAD, _PROBE, driver=device.driver, index=index)
     except StageError as error:

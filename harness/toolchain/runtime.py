@@ -9,17 +9,35 @@ from typing import Any
 
 import numpy as np
 
-from harness.model.device import Target
+from harness.model.device import Device, Target
 from harness.model.result import Stage
 from harness.toolchain.process import Limits
 from harness.toolchain.worker import Worker
 
 
 class Runtime:
+    """GPU drivers get a worker of their own, paused when idle: an open Vulkan device keeps two threads spinning."""
+
     def __init__(self) -> None:
-        self.worker = Worker("the IREE runtime", "harness.toolchain.runtime_service")
-        self._loaded: dict[str, bytes] = {}  # by device
+        self._workers = {
+            is_gpu: Worker("the IREE runtime", "harness.toolchain.runtime_service", pauses=is_gpu)
+            for is_gpu in (False, True)
+        }
+        self._artifacts: dict[bool, dict[str, bytes]] = {False: {}, True: {}}  # what each has loaded, by device
+        self._is_gpu = False
         self._slot = ""
+
+    def select(self, device: Device) -> None:
+        """Chooses the worker that the other members speak of."""
+        self._is_gpu = not device.driver.startswith("local")
+
+    @property
+    def worker(self) -> Worker:
+        return self._workers[self._is_gpu]
+
+    @property
+    def _loaded(self) -> dict[str, bytes]:
+        return self._artifacts[self._is_gpu]
 
     @property
     def is_fresh(self) -> bool:
@@ -28,6 +46,7 @@ class Runtime:
 
     def load(self, target: Target, artifact: bytes, limits: Limits, reuse: bool = False) -> None:
         """Makes an instance of the module for the calls that follow: a new one, unless `reuse` allows the last."""
+        self.select(target.device)
         if not self.worker.running:
             self._loaded.clear()
         self._slot = target.name
@@ -46,9 +65,15 @@ class Runtime:
         call = {"slot": self._slot, "function": function, "inputs": list(inputs)}
         return self.worker.ask("time_call", Stage.RUN, limits, budget=budget, **call)
 
-    def close(self) -> None:
+    def replace_worker(self) -> None:
+        """After any failure: a worker that survived one may be corrupt."""
         self.worker.close()
         self._loaded.clear()
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+        self._artifacts = {False: {}, True: {}}
 
 
 def turn_on(target: Target) -> contextlib.AbstractContextManager[Any]:

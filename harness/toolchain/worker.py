@@ -1,7 +1,9 @@
 """The parent's side of a long-lived worker process, which is replaced when it fails."""
 
+import contextlib
 import os
 import selectors
+import signal
 import socket
 import sys
 import time
@@ -27,10 +29,12 @@ _START = Limits(seconds=120)
 class Worker:
     """Calls methods of the service that a module passes to wire.serve. Starts on first use."""
 
-    def __init__(self, title: str, module: str, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, title: str, module: str, env: Mapping[str, str] | None = None, pauses: bool = False) -> None:
+        """A worker that `pauses` is stopped between calls, for libraries whose idle threads spin."""
+        self._pauses = pauses
         self._title, self._module, self._env = title, module, env or {}
         self._link: tuple[Child, socket.socket] | None = None
-        self._ready = False
+        self._pid: int | None = None  # known once it is ready
 
     @property
     def running(self) -> bool:
@@ -45,23 +49,29 @@ class Worker:
                 env = {**os.environ, "OPENBLAS_NUM_THREADS": "1", **self._env}
                 child = Child(self._title, command, pass_fds=[theirs.fileno()], env=env)
             channel.setblocking(False)
-            self._link, self._ready = (child, channel), False
+            self._link, self._pid = (child, channel), None
         return self._link
 
     def ask(self, method: str, stage: Stage, limits: Limits, /, **arguments: Any) -> Any:
         """Raises StageError if the call fails. The worker survives only an ordinary exception."""
         request = wire.encode({"method": method, "arguments": arguments})
         try:
-            if not (self.running and self._ready):
-                self._exchange([], stage, _START)  # start-up does not count against the call's limit
-                self._ready = True
+            if not (self.running and self._pid):
+                self._pid = self._exchange([], stage, _START)["value"]  # start-up does not count against the limit
+            self._signal(signal.SIGCONT)
             reply = self._exchange(request, stage, limits)
+            self._signal(signal.SIGSTOP)
         except BaseException:
             self.close()
             raise
         if "error" in reply:
             raise StageError(Verdict.ERROR, stage, reply["error"].strip()[:2000], reply["log"])
         return reply["value"]
+
+    def _signal(self, number: int) -> None:
+        if self._pauses and self._pid:
+            with contextlib.suppress(ProcessLookupError):  # the next exchange finds out how it died
+                os.kill(self._pid, number)
 
     def _exchange(self, request: list[memoryview], stage: Stage, limits: Limits) -> Any:
         child, channel = self.start()
