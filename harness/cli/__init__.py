@@ -12,6 +12,7 @@ _COMMANDS = {
     "run": "run the shipped cases, or your own; takes pytest's arguments",
     "devices": "list the devices, and why any is absent",
     "merge": "join the shards of a run, and name any that are missing",
+    "compare": "find new failures and real slowdowns between two runs",
     "report": "rebuild the HTML report from the stored runs",
     "reduce": "shrink a failure to a minimal module, and write a bug report",
 }

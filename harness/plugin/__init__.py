@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from harness.plugin import collection, options, selection, suites, transport
+from harness.plugin import benchmarks, collection, options, selection, suites, transport
 from harness.plugin.engine import ENGINE, Engine
 from harness.plugin.recording import Recorder
 
@@ -22,6 +22,7 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "download: a case that downloads a model; it runs only with -m download")
+    config.addinivalue_line("markers", "sweep: a shipped case that a bare --benchmark-only measures")
     engine = config.stash[ENGINE] = Engine(config)
     config.add_cleanup(engine.close)
     engine.check_options()
@@ -31,4 +32,5 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.harness_suite:
         config.pluginmanager.register(suites, "harness-suites")
     if not engine.is_worker:
-        config.pluginmanager.register(Recorder(engine), "harness-recorder")
+        config.pluginmanager.register(recorder := Recorder(engine), "harness-recorder")
+        benchmarks.configure(engine, recorder)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from harness.checks.known_issues import Rule
     from harness.model.trial import Subject
 
+ITEM_CLASS = pytest.StashKey["type[CaseItem]"]()  # set where cases are to do more than be judged
+
 
 class RedVerdict(Exception):
     """Its text is the whole failure report."""
@@ -82,8 +84,11 @@ class CaseItem(RecordedItem):
             if device.partition(":")[0] not in engine.devices:
                 raise unknown_name("device", device, engine.devices)
         stem = f"{subject.case}[{subject.label}-" if subject.label else f"{subject.case}["
+        kind = parent.config.stash.get(ITEM_CLASS, cls)
         return [
-            cls.from_parent(parent, name=f"{stem}{target.name}]", subject=subject, target=target, rules_file=rules_file)
+            kind.from_parent(
+                parent, name=f"{stem}{target.name}]", subject=subject, target=target, rules_file=rules_file
+            )
             for target in engine.targets_while_collecting()
         ]
 
@@ -118,13 +123,16 @@ class CaseItem(RecordedItem):
     def result_of(self, outcome: Outcome) -> Result:
         return replace(super().result_of(outcome), variant=self.subject.variant, tags=self.subject.tags)
 
+    def judge(self) -> Outcome:
+        return self.engine.pipeline.judge(self.subject, self.target, self._upcoming())
+
     def runtest(self) -> None:
         from harness.checks.known_issues import with_rules
         from harness.history.failures import folder_name
         from harness.triage.reproducer import failure_of, reproducer_files
 
         started, pipeline = time.perf_counter(), self.engine.pipeline
-        outcome = pipeline.judge(self.subject, self.target, self._upcoming())
+        outcome = self.judge()
         result = with_rules(self.result_of(outcome), self.rules)
         if outcome.verdict.is_failure:
             failure = failure_of(pipeline, self.nodeid, self.subject, self.target, outcome)

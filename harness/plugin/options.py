@@ -29,6 +29,7 @@ def _count(text: str) -> int:
 
 
 _FLAG = {"action": "store_true"}
+_TAKE_A_FLAG = ("--compile-flag", "--iree-compile-flag", "--baseline-flag", "--iree-baseline-flag")
 _OPTIONS: dict[str, dict[str, Any]] = {
     "device": {
         "action": "append",
@@ -50,6 +51,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "shard": {"metavar": "I/N", "help": "only the I-th of N parts; join the parts with `harness merge`"},
     "resume": {**_FLAG, "help": "continue the last run of this command, if it was killed or interrupted"},
     "known-issues": {"metavar": "FILE", "help": "default: known_issues.toml beside the cases"},
+    "paired": {**_FLAG, "help": "with --benchmark-only: interleave this run's compiler and flags with a baseline"},
+    "baseline-compile": {"metavar": "PATH", "help": "the baseline of --paired. Default: the installed compiler"},
+    "baseline-flag": {"action": "append", "metavar": "FLAG", "help": "an extra flag for that baseline; repeatable"},
 }
 
 
@@ -87,6 +91,6 @@ def attach_flag_values(arguments: list[str]) -> None:
     """Turns `--compile-flag --x` into `--compile-flag=--x`: argparse takes --x for an option of its own."""
     position = 0
     while position < len(arguments) - 1:
-        if arguments[position] in ("--compile-flag", "--iree-compile-flag") and arguments[position + 1].startswith("-"):
+        if arguments[position] in _TAKE_A_FLAG and arguments[position + 1].startswith("-"):
             arguments[position : position + 2] = ["=".join(arguments[position : position + 2])]
         position += 1

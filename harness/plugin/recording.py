@@ -82,6 +82,7 @@ class Recorder:
             f"--sample {option.harness_sample}": option.harness_sample,
             f"--shard {option.harness_shard}": option.harness_shard,
             "--deselect": option.deselect,
+            "--benchmark-only": getattr(option, "benchmark_only", False),
             "--last-failed": getattr(option, "lf", False),
             "single cases were named": any("::" in argument for argument in config.args),
         }

@@ -1,0 +1,46 @@
+"""Plain-text tables, and the one that ends a benchmark run."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from harness.checks.sweeps import find_sweeps
+from harness.model.benchmark import Series, show_amount
+
+_COLUMNS = {
+    "export": "export_seconds",
+    "compile": "compile_seconds",
+    "XLA compile": "xla_compile_seconds",
+    "run": "run_seconds",
+    "XLA run": "xla_run_seconds",
+    "dispatches": "dispatches",
+    "artifact": "artifact_bytes",
+    "peak": "compile_peak_bytes",
+}
+
+
+def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> list[str]:
+    """The first columns to the left, and the figures after them to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if position < text_columns else cell.rjust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def median_lines(series: Iterable[Series]) -> list[str]:
+    medians: dict[str, dict[str, str]] = defaultdict(dict)
+    for each in series:
+        if each.metric in _COLUMNS.values():
+            medians[f"{each.title} {each.part}".strip()][each.metric] = show_amount(each.metric, each.median)
+    rows = [
+        [title.partition("::")[2] or title, *(cells.get(metric, ".") for metric in _COLUMNS.values())]
+        for title, cells in medians.items()
+    ]
+    return aligned([["median", *_COLUMNS], *rows])
+
+
+def growth_lines(series: Iterable[Series]) -> list[str]:
+    return [line for sweep in find_sweeps(series) for line in [sweep.title, *(f"  {x}" for x in sweep.findings())]]

@@ -1,0 +1,160 @@
+"""What --benchmark-only changes: which cases run, how they are measured, and what is written and printed."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from harness.history.runs import BENCHMARKS_FILE
+from harness.model.errors import UsageError
+from harness.plugin.benchmark_items import BenchmarkItem
+from harness.plugin.collection import SHIPPED_CASES
+from harness.plugin.engine import Engine, usage_errors
+from harness.plugin.items import ITEM_CLASS, CaseItem
+from harness.plugin.recording import Recorder
+
+if TYPE_CHECKING:
+    from harness.bench.measure import Measurement
+    from harness.model.benchmark import Series
+    from harness.toolchain.compiler import Compiler
+
+PAIRED_ROUNDS = 12
+_MOST_AT_ONCE = 64  # a group's inputs and expected values are all in memory
+
+
+def is_paired(option: Any) -> bool:
+    return bool(option.harness_paired or option.harness_baseline_compile or option.harness_baseline_flag)
+
+
+def configure(engine: Engine, recorder: Recorder) -> None:
+    config = engine.config
+    if config.getoption("benchmark_only", False):
+        benchmarks = Benchmarks(engine, recorder)
+        kind: type[CaseItem] = BenchmarkItem
+        config.stash[ITEM_CLASS] = kind
+        config.pluginmanager.register(benchmarks, "harness-benchmarks")
+        with usage_errors():
+            benchmarks.baseline  # noqa: B018  (a bad path or flag is refused before any work is done)
+    elif is_paired(engine.option):
+        raise pytest.UsageError("--paired, --baseline-compile and --baseline-flag need --benchmark-only")
+
+
+class Benchmarks:
+    """pytest-benchmark refuses xdist, so this always lives in the one process that also records."""
+
+    def __init__(self, engine: Engine, recorder: Recorder) -> None:
+        self._engine, self._recorder = engine, recorder
+        self._waiting: dict[BenchmarkItem, Measurement] = {}
+        self._started: set[BenchmarkItem] = set()
+        self._series: list[Series] = []
+        self._paired_verdict = ""
+
+    @cached_property
+    def baseline(self) -> "Compiler | None":
+        option = self._engine.option
+        if not is_paired(option):
+            return None
+        from harness.toolchain.compiler import Compiler
+
+        compiler = Compiler(option.harness_baseline_compile, option.harness_baseline_flag or ())
+        try:
+            compiler.check_flags()
+        except UsageError as error:
+            raise UsageError(str(error).replace("--compile-flag", "--baseline-flag")) from None
+        return compiler
+
+    @property
+    def _rounds(self) -> int:
+        config = self._engine.config
+        words = [*map(str, config.invocation_params.args), *config.getini("addopts")]
+        is_stated = any(word.startswith("--benchmark-min-rounds") for word in words)
+        return PAIRED_ROUNDS if self.baseline and not is_stated else config.option.benchmark_min_rounds
+
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        """All the shipped cases on all devices would take hours, so only a deliberate choice goes past the sweeps."""
+        if config.option.keyword or config.option.markexpr:
+            return
+        left_out = {item for item in items if isinstance(item, BenchmarkItem) and not self._is_default(item)}
+        if left_out:
+            config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+            items[:] = [item for item in items if item not in left_out]
+
+    def _is_default(self, item: BenchmarkItem) -> bool:
+        if SHIPPED_CASES not in item.path.parents or item.session.isinitpath(item.path):
+            return True
+        is_wanted_device = self._engine.option.harness_device or item.target.name == "cpu"
+        return bool(is_wanted_device and item.get_closest_marker("sweep"))
+
+    def measurement_of(self, item: BenchmarkItem) -> "Measurement":
+        """The first of a case's items on a device measures them all."""
+        from harness.bench.measure import measure
+
+        if item not in self._waiting:
+            others = [each for each in item.session.items if each is not item and self._joins(each, item)]
+            group: list[Any] = [item, *others][:_MOST_AT_ONCE]
+            self._started.update(group)
+            subjects = {each.nodeid: each.subject for each in group}
+            measured = measure(self._engine.pipeline, subjects, item.target, self._rounds, self.baseline)
+            self._waiting |= {each: measured[each.nodeid] for each in group}
+        measurement = self._waiting.pop(item)
+        try:
+            self._record(measurement)
+        except UsageError as error:
+            pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+        return measurement
+
+    def _joins(self, other: pytest.Item, item: BenchmarkItem) -> bool:
+        if not isinstance(other, BenchmarkItem) or other in self._started:
+            return False
+        will_run = other.subject.marks == item.subject.marks or not (
+            other.get_closest_marker("skip") or other.get_closest_marker("skipif")
+        )
+        return will_run and (other.parent, other.case, other.target) == (item.parent, item.case, item.target)
+
+    def _record(self, measurement: "Measurement") -> None:
+        from harness.history.benchmarks import BASELINE_FILE
+
+        writer, option = self._recorder.writer, self._engine.option
+        if not self._series:
+            baseline = {"compiler": option.harness_baseline_compile, "flags": option.harness_baseline_flag or []}
+            paired = {"baseline": {**baseline, "version": self.baseline.version}} if self.baseline else {}
+            writer.update(kind="benchmark", rounds=self._rounds, **paired)
+        self._series += measurement.series
+        for file_name, lines in ((BENCHMARKS_FILE, measurement.series), (BASELINE_FILE, measurement.baseline)):
+            for series in lines:
+                writer.append_line(file_name, series.to_json())
+        if measurement.baseline_problem:
+            self._paired_verdict = f"the baseline failed: {measurement.baseline_problem}"
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not (self.baseline and self._series):
+            return
+        from harness.bench.comparison import compare_sides
+
+        try:
+            comparison = compare_sides(self._engine.run_folder)
+            self._paired_verdict, is_red = (
+                "\n".join([self._paired_verdict, comparison.text()]).strip(),
+                comparison.is_red,
+            )
+        except UsageError as error:
+            self._paired_verdict, is_red = f"nothing was compared: {self._paired_verdict or error}", True
+        if is_red and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if not self._series:
+            return
+        from harness.bench.tables import growth_lines, median_lines
+
+        sections = {
+            "benchmarks": median_lines(self._series),
+            "growth of compile time": growth_lines(self._series),
+            "paired comparison": self._paired_verdict.splitlines(),
+        }
+        for title, lines in sections.items():
+            if lines:
+                terminalreporter.section(title)
+            for line in lines:
+                terminalreporter.line(line)

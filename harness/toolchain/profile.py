@@ -1,0 +1,79 @@
+"""What the compiler says about its own work: counts with no noise, and the time of each phase and pass."""
+
+import json
+import re
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.model.device import Target
+from harness.toolchain.compiler import Artifact, Compiler
+from harness.toolchain.process import Limits
+
+# With threads, the times of passes that ran side by side would add up to more than the compile took.
+_TIMING_FLAGS = ("--mlir-timing", "--mlir-timing-display=list", "--mlir-disable-threading")
+_TIMING_LINE = re.compile(r"^ *(?:\d+\.\d+ \( *[\d.]+%\) +)*(\d+\.\d+) \( *[\d.]+%\) +(\S.*?) *$", re.MULTILINE)
+# These only run other passes, whose times are listed too; or they are totals, analyses, or our own dumps.
+_NOT_A_LEAF = re.compile(
+    r"Pipeline|FixedPointIterator|^InlinerPass|LowerExecutableTarget|^(Translate|Configure)\w*Executable"
+    r"|^(Link|Serialize)All|^LinkTarget|^\(A\)|^Dump|^(Total|Rest|root)$"
+)
+_COUNTS = {
+    "dispatches": ("execution", "dispatch-count"),
+    "executables": ("executable", "executable-count"),
+    "transient_bytes": ("execution", "transient-memory-size"),
+}
+
+
+@dataclass(frozen=True)
+class Profile:
+    counts: Mapping[str, int]  # by metric
+    phases: Mapping[str, float]  # seconds, in order
+    passes: Mapping[str, float]
+
+
+def compile_counting(
+    compiler: Compiler, module: str, target: Target, limits: Limits, more_flags: Sequence[str] = ()
+) -> tuple[Artifact, dict[str, int]]:
+    """A compile, and the scheduler's counts. They are empty if this compiler wrote none."""
+    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
+        file = Path(folder, "statistics.json")
+        flags = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={file}"]
+        artifact = compiler.compile(module, target, limits, more_flags=[*flags, *more_flags])
+        try:
+            totals = json.loads(file.read_text())["stream-aggregate"]
+            return artifact, {metric: int(totals[group][name]) for metric, (group, name) in _COUNTS.items()}
+        except (OSError, ValueError, KeyError):
+            return artifact, {}
+
+
+def profile(compiler: Compiler, module: str, target: Target, limits: Limits) -> Profile:
+    """From a compile of its own, since the timers and the dumps slow it."""
+    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
+        flags = [*_TIMING_FLAGS, f"--dump-compilation-phases-to={folder}"]
+        artifact, counts = compile_counting(compiler, module, target, limits, flags)
+        ended = time.time()
+        started = ended - (artifact.cost.wall_seconds if artifact.cost else 0)
+        return Profile(counts, _phase_seconds(Path(folder), started, ended), pass_seconds(artifact.log))
+
+
+def _phase_seconds(folder: Path, started: float, ended: float) -> dict[str, float]:
+    """The timing report knows nothing of phases, but each dumps a file, NAME.NUMBER.PHASE.mlir, as it ends."""
+    dumps = sorted((int(path.name.split(".")[-3]), path) for path in folder.glob("*.[0-9]*.*.mlir"))
+    ends = {path.name.split(".")[-2]: path.stat().st_mtime for _, path in dumps}
+    phases = {}
+    for name, end in [*ends.items(), ("output", ended)] if ends else []:
+        phases[name], started = max(end - started, 0.0), max(end, started)
+    return phases
+
+
+def pass_seconds(log: str) -> dict[str, float]:
+    """Reads MLIR's timing report. A pass that runs many times is added up."""
+    seconds: dict[str, float] = defaultdict(float)
+    for amount, name in _TIMING_LINE.findall(log):
+        if not _NOT_A_LEAF.search(name):
+            seconds[name] += float(amount)
+    return dict(seconds)
