@@ -80,7 +80,7 @@ def mismatch(pattern: str, ir: str) -> str | None:
     if matcher.run() == 0:
         return None
     failed = lines[int(report.getvalue().split(":")[1]) - 1]
-    forbidden = re.search(r"Matching at: .*?:(\d+):\d+\n", report.getvalue())
+    forbidden = re.search(r"Matching at: ir:(\d+)", report.getvalue())
     ir_lines = ir.splitlines()
     at = int(forbidden[1]) - 1 if forbidden else _nearest(failed.directive.partition(":")[2], ir_lines)
     excerpt = [
