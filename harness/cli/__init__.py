@@ -15,6 +15,10 @@ _COMMANDS = {
     "compare": "find new failures and real slowdowns between two runs",
     "report": "rebuild the HTML report from the stored runs",
     "reduce": "shrink a failure to a minimal module, and write a bug report",
+    "bisect": "find the IREE release, build or flag at which a case changed",
+    "bundle": "compile cases here, to be run on a machine that has only the IREE runtime",
+    "replay": "run and check a bundle",
+    "fuzz": "look for new bugs with random programs",
 }
 
 
@@ -31,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:  # only the chosen command is imported: some need JAX, and some must do without it
             import_module(f"harness.cli.{name}").add_arguments(command)
-    arguments = parser.parse_args(words)
+    arguments = _parse(parser, words)
     try:
         return int(import_module(f"harness.cli.{arguments.command}").run(arguments))
     except (UsageError, StageError, OSError) as error:
@@ -39,3 +43,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1 if isinstance(error, StageError) else 2
     except KeyboardInterrupt:
         return 130
+
+
+def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """A command that selects cases as pytest does gets the words that it does not know as `pytest_arguments`."""
+    module = sys.modules.get(f"harness.cli.{words[0]}") if words else None
+    if "--compile-flag" in words:
+        from harness.plugin.options import attach_flag_values
+
+        attach_flag_values(words)
+    if not getattr(module, "TAKES_PYTEST_ARGUMENTS", False):
+        return parser.parse_args(words)
+    arguments, rest = parser.parse_known_args(words)
+    arguments.pytest_arguments = rest
+    return arguments

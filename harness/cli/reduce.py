@@ -1,9 +1,10 @@
 import argparse
 from pathlib import Path
 
-from harness.cli.shared_options import add_compiler_options, positive, remembered_settings, tell
+from harness.cli.shared_options import add_compiler_options, remembered_settings, tell
 from harness.history.failures import read_failure
 from harness.pipeline.runner import Pipeline
+from harness.plugin.options import positive
 from harness.triage.reduction import reduce_folder
 
 

@@ -1,20 +1,11 @@
 """Options that several commands take, under the names that they have in pytest."""
 
 import argparse
-import math
 from pathlib import Path
 
 from harness.history.failures import Origin
 from harness.pipeline.settings import Settings, default_memory_limit
-
-
-def positive(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+from harness.plugin.options import positive
 
 
 def add_compiler_options(parser: argparse.ArgumentParser) -> None:

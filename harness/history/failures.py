@@ -21,6 +21,14 @@ FAILURE_FORMAT = 1
 FAILURE_FILE = "failure.json"
 
 
+def stored_target(stored: Mapping[str, Any]) -> Target:
+    """From Target.to_json, with the flags that it had then."""
+    name, _, card = stored["name"].partition(":")
+    exclusive = any(row.exclusive and row.driver == stored["driver"] for row in BUILT_IN.values())
+    device = Device(name, stored["driver"], tuple(map(str, stored["flags"])), exclusive=exclusive)
+    return Target(device, int(card) if card else None, "", stored["description"], stored["absence"])
+
+
 @dataclass(frozen=True)
 class Origin:
     """Which case failed, and under what conditions."""
@@ -40,14 +48,10 @@ class Origin:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Origin":
-        stored = fields["target"]
-        name, _, card = stored["name"].partition(":")
-        exclusive = any(row.exclusive and row.driver == stored["driver"] for row in BUILT_IN.values())
-        device = Device(name, stored["driver"], tuple(map(str, stored["flags"])), exclusive=exclusive)
         return cls(
             str(fields["id"]),
             str(fields["case"]),
-            Target(device, int(card) if card else None, "", stored["description"], stored["absence"]),
+            stored_target(fields["target"]),
             fields["compiler"] and str(fields["compiler"]),
             list(map(str, fields["flags"])),
             list(map(str, fields["extra_flags"])),

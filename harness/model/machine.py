@@ -25,6 +25,13 @@ def host_cpu() -> str:
     return " ".join([platform.machine(), *(facts.get(key, "") for key in keys)]) if facts else str(platform.uname())
 
 
+def cpu_features() -> list[str]:
+    """The architecture, and those of its extensions that code for "host" may use."""
+    listed = (_cpu_facts().get("flags") or _cpu_facts().get("Features") or "").split()
+    used = ("sse", "ssse", "avx", "amx", "fma", "f16c", "bmi", "gfni", "asimd", "fphp", "sve", "i8mm", "bf16")
+    return [platform.machine(), *(name for name in listed if name.startswith(used))]
+
+
 def memory_bytes() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 

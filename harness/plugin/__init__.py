@@ -31,6 +31,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(selection, "harness-selection")
     if config.option.harness_suite:
         config.pluginmanager.register(suites, "harness-suites")
+    if config.option.harness_update_known_issues:
+        from harness.plugin.updating import Updater
+
+        config.pluginmanager.register(Updater(engine), "harness-updater")
     if not engine.is_worker:
         config.pluginmanager.register(recorder := Recorder(engine), "harness-recorder")
         benchmarks.configure(engine, recorder)

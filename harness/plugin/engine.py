@@ -139,6 +139,8 @@ class Engine:
     def rules_in(self, file: Path | None) -> "list[Rule]":
         from harness.history.toml_files import read_rules
 
+        if file and self.option.harness_update_known_issues and not file.exists():
+            return []  # it is about to be written
         if file and file not in self._rules:
             self._rules[file] = read_rules(file, self.devices)
         return self._rules[file] if file else []

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 
-def _positive(text: str) -> float:
+def positive(text: str) -> float:
     try:
         if 0 < float(text) < math.inf:
             return float(text)
@@ -16,13 +16,13 @@ def _positive(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
 
 
-def _whole(text: str) -> int:
+def whole(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
     return int(text)
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
@@ -40,17 +40,18 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "require-device": {**_FLAG, "help": "an absent device is an error"},
     "results": {"metavar": "DIR", "help": "where runs and index.html go. Default: reports"},
     "compile-flag": {"action": "append", "metavar": "FLAG", "help": "an extra flag for the compiler; repeatable"},
-    "case-timeout": {"type": _positive, "metavar": "SECONDS", "help": "limit for one compile or one run. Default: 120"},
-    "memory-limit": {"type": _positive, "metavar": "GIB", "help": "limit for one compile or one run. Default: 8"},
-    "input-seed": {"type": _whole, "metavar": "N", "help": "seed for the inputs that specs yield. Default: 0"},
+    "case-timeout": {"type": positive, "metavar": "SECONDS", "help": "limit for one compile or one run. Default: 120"},
+    "memory-limit": {"type": positive, "metavar": "GIB", "help": "limit for one compile or one run. Default: 8"},
+    "input-seed": {"type": whole, "metavar": "N", "help": "seed for the inputs that specs yield. Default: 0"},
     "compile-cache": {"metavar": "DIR", "help": "where compiles are kept for reuse. Default: ~/.cache/harness"},
     "no-compile-cache": {**_FLAG, "help": "reuse nothing from earlier runs"},
     "no-batch": {**_FLAG, "help": "compile every program alone"},
     "suite": {"action": "append", "metavar": "NAME", "help": "jax or stablehlo:DIR; alone, unless paths are given too"},
-    "sample": {"type": _count, "metavar": "N", "help": "only N variants, seeded and spread over the op groups"},
+    "sample": {"type": count, "metavar": "N", "help": "only N variants, seeded and spread over the op groups"},
     "shard": {"metavar": "I/N", "help": "only the I-th of N parts; join the parts with `harness merge`"},
     "resume": {**_FLAG, "help": "continue the last run of this command, if it was killed or interrupted"},
     "known-issues": {"metavar": "FILE", "help": "default: known_issues.toml beside the cases"},
+    "update-known-issues": {**_FLAG, "help": "propose rules for new failures, and remove the rules that are fixed"},
     "paired": {**_FLAG, "help": "with --benchmark-only: interleave this run's compiler and flags with a baseline"},
     "baseline-compile": {"metavar": "PATH", "help": "the baseline of --paired. Default: the installed compiler"},
     "baseline-flag": {"action": "append", "metavar": "FLAG", "help": "an extra flag for that baseline; repeatable"},

@@ -35,7 +35,7 @@ class Recorder:
         from harness.history.resume import unfinished_run
 
         with usage_errors():
-            if earlier := unfinished_run(self._engine.results, self._facts()):
+            if earlier := unfinished_run(self._engine.results, self.facts()):
                 self._engine.run_id = earlier.id
                 self._engine.finished = {result.id for result in earlier.results}
                 self._was_red = any(result.is_red for result in earlier.results)
@@ -54,9 +54,9 @@ class Recorder:
 
     @property
     def writer(self) -> RunWriter:
-        return self._writer or self._open(self._facts())
+        return self._writer or self._open(self.facts())
 
-    def _facts(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, Any]:
         from harness.history.provenance import commit
 
         config, option = self._engine.config, self._engine.option

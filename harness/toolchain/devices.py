@@ -12,7 +12,7 @@ from harness.toolchain.runtime import Runtime
 
 _PROBE = Limits(seconds=60)
 _CUDA_CHIPS = (120, 100, 90, 89, 87, 86, 80, 75, 70, 60)
-_SMALLEST_KERNEL = """
+SMALLEST_KERNEL = """
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = stablehlo.add %x, %x : tensor<4xf32>
   return %y : tensor<4xf32>
@@ -20,15 +20,21 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 """
 
 
-def probe(device: Device, index: int | None, runtime: Runtime, compiler: Compiler) -> Target:
+def probe_driver(device: Device, index: int | None, runtime: Runtime) -> Target:
+    """Whether it is present. That needs no compiler."""
     runtime.select(device)
     try:
         description = runtime.worker.ask("probe", Stage.LOAD, _PROBE, driver=device.driver, index=index)
     except StageError as error:
         first_line = error.outcome.message.partition("\n")[0]
         return Target(device, index, absence=re.sub(r"^.*?:\d+: [A-Z_]+; ", "", first_line).rstrip(": "))
-    target = Target(device, index, description=description)
-    if not any("{chip}" in flag for flag in device.flags):
+    return Target(device, index, description=description)
+
+
+def probe(device: Device, index: int | None, runtime: Runtime, compiler: Compiler) -> Target:
+    target = probe_driver(device, index, runtime)
+    description = target.description
+    if not target.present or not any("{chip}" in flag for flag in device.flags):
         return target
     try:
         chip = runtime.worker.ask("chip", Stage.LOAD, _PROBE, driver=device.driver, index=index)
@@ -45,7 +51,7 @@ def with_known_chip(target: Target, chip: str, compiler: Compiler) -> Target:
     for number in (own, *(lower for lower in _CUDA_CHIPS if lower < own)):
         candidate = replace(target, chip=f"sm_{number}")
         try:
-            compiler.compile(_SMALLEST_KERNEL, candidate, _PROBE)
+            compiler.compile(SMALLEST_KERNEL, candidate, _PROBE)
         except StageError as error:
             if "GPU target" in error.outcome.log:
                 continue

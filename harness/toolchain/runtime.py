@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,9 @@ from harness.toolchain.worker import Worker
 class Runtime:
     """GPU drivers get a worker of their own, paused when idle: an open Vulkan device keeps two threads spinning."""
 
-    def __init__(self) -> None:
+    def __init__(self, env: Mapping[str, str] | None = None) -> None:
         self._workers = {
-            is_gpu: Worker("the IREE runtime", "harness.toolchain.runtime_service", pauses=is_gpu)
+            is_gpu: Worker("the IREE runtime", "harness.toolchain.runtime_service", env, pauses=is_gpu)
             for is_gpu in (False, True)
         }
         self._artifacts: dict[bool, dict[str, bytes]] = {False: {}, True: {}}  # what each has loaded, by device

@@ -1,0 +1,41 @@
+import argparse
+import contextlib
+from collections import Counter
+from pathlib import Path
+
+from harness.history.bundles import Bundle
+from harness.model.result import Result
+from harness.triage.replaying import replay
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", type=Path, help="the file that `harness bundle` wrote")
+    parser.add_argument("--results", type=Path, default="reports", metavar="DIR", help="default: reports")
+    parser.add_argument("--device", action="append", default=[], metavar="NAME", help="default: all in the bundle")
+    parser.add_argument("--any-runtime", action="store_true", help="accept another version of the IREE runtime")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    counts: dict[str, Counter[str]] = {}
+    red = []
+
+    def tell(result: Result, folder: Path) -> None:
+        state = "known" if result.known else "fixed" if result.fixed else str(result.verdict)
+        counts.setdefault(result.device, Counter())[state] += 1
+        lines = [f"{result.id}  {state}"]
+        if result.is_red:
+            red.append(result)
+            lines = [f"{lines[0]} at {result.stage}", *(result.message or result.reason or "").splitlines()]
+            lines += [f"details: {folder / result.failure}"] if result.failure else []
+        print("\n  ".join(lines), flush=True)
+
+    with contextlib.closing(Bundle(arguments.bundle)) as bundle:
+        folder = replay(bundle, arguments.results, arguments.device, arguments.any_runtime, tell)
+    for device, states in counts.items():
+        print(f"{device}: " + ", ".join(f"{count} {state}" for state, count in states.items()))
+    print(f"results: {folder}")
+    with contextlib.suppress(ImportError):  # a host with only the runtime cannot draw the report
+        from harness.report import build_site
+
+        print(f"report: {build_site(arguments.results)}")
+    return int(bool(red))
