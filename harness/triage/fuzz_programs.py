@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from harness.model import dtypes, spec
-from harness.model.errors import UsageError
 from harness.model.shape import Dim, parse_shape, resolve
 
 _TYPES = {name: getattr(spec, name).dtype for name in ("f32", "f16", "bf16", "f64", "c64", "bool_")}
@@ -245,7 +244,7 @@ def _result_type(expression: str, operands: Sequence[Value]) -> tuple[str, tuple
             result = jax.eval_shape(lambda given: eval(expression, {**scope, **given}), abstract)
         dims = parse_shape(",".join(map(str, result.shape)))
         sizes = [np.prod([_at(dim, size) for dim in dims]) for size in _DYNAMIC_SIZES]
-    except (TypeError, ValueError, IndexError, NotImplementedError, UsageError):
+    except Exception:  # JAX refuses with errors of many kinds
         return None
     return (
         (_NAMES[result.dtype], dims)
