@@ -2,13 +2,35 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: cases test lint install
+# For `make nightly`; docs/nightly.md describes them.
+RESULTS = reports
+PARTS = $(if $(JOIN),,benchmarks cases)
+CASES = cases
+SUITES = jax
+SAMPLE = 300
+JOBS = auto
+VERDICT = yes
+option = $(if $(2),$(1) $(2))
+nightly_benchmarks = --benchmark-only $(BENCHMARKS)
+nightly_cases = $(CASES) $(addprefix --suite=,$(SUITES)) $(if $(SUITES),$(call option,--sample,$(SAMPLE))) \
+	$(call option,--shard,$(SHARD)) -n $(JOBS)
+nightly_part = $(or $(nightly_$(1)),$(error PARTS takes benchmarks and cases, not $(1)))
+nightly_run = --run='$(subst ','\'',$(strip $(nightly_part) $(call option,--device,$(DEVICES)) -q $(ARGS)))'
+
+.PHONY: cases test lint install nightly report
 
 cases: $(INSTALLED)
 	$(BIN)/pytest cases -n auto $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest tests -n auto $(ARGS)
+
+nightly: $(INSTALLED)
+	$(BIN)/harness nightly --results '$(RESULTS)' $(foreach part,$(PARTS),$(call nightly_run,$(part))) \
+		$(call option,--join,$(JOIN)) $(call option,--markdown,$(MARKDOWN)) $(if $(VERDICT),,--no-verdict)
+
+report: $(INSTALLED)
+	$(BIN)/harness report '$(RESULTS)'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ _COMMANDS = {
     "devices": "list the devices, and why any is absent",
     "merge": "join the shards of a run, and name any that are missing",
     "compare": "find new failures and real slowdowns between two runs",
+    "nightly": "run, compare with the history, and fail only for what is new",
     "report": "rebuild the HTML report from the stored runs",
     "reduce": "shrink a failure to a minimal module, and write a bug report",
     "bisect": "find the IREE release, build or flag at which a case changed",

@@ -11,7 +11,7 @@ from harness.report.site import Site
 from harness.report.tables import whole_runs
 
 
-def whole_number(text: str) -> int:
+def _whole(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
     return int(text)
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--benchmarks-csv", type=Path, metavar="FILE", help="write the samples of every run there")
     parser.add_argument(
         "--prune",
-        type=whole_number,
+        type=_whole,
         metavar="KEEP",
         help="first delete the failure folders of all but KEEP newest runs",
     )
@@ -33,13 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     results = arguments.folder
     for file in filter(None, (arguments.markdown, arguments.csv, arguments.benchmarks_csv)):
-        _check_destination(file, results)
+        check_destination(file, results)
     if arguments.prune is not None:
         runs, freed = prune(results, arguments.prune)
         print(f"pruned {runs} runs of their failure folders, which freed {show_amount('bytes', freed)}")
     site = update_site(results, reuse=False)
     if arguments.markdown:
-        arguments.markdown.write_text(site.markdown, encoding="utf-8", errors="backslashreplace")
+        write_markdown(arguments.markdown, site)
     # The site has already said which runs are skipped.
     if arguments.csv:
         rows = (row for each, _ in whole_runs(results, lambda error: None) for row in csv_files.result_rows(each))
@@ -60,7 +60,11 @@ def tell_of_skipped_runs(site: Site) -> None:
         raise UsageError("the report leaves out what it cannot read: " + "; ".join(site.refused))
 
 
-def _check_destination(file: Path, results: Path) -> None:
+def write_markdown(file: Path, site: Site) -> None:
+    file.write_text(site.markdown, encoding="utf-8", errors="backslashreplace")
+
+
+def check_destination(file: Path, results: Path) -> None:
     if file.is_dir() or not file.parent.is_dir():
         raise UsageError(f"cannot write {file}: name a file in a folder that exists")
     if file.resolve().is_relative_to((results / "runs").resolve()):

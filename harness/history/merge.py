@@ -29,7 +29,7 @@ def merge_shards(folders: Sequence[Path], results: Path) -> Merged:
     runs = list(shards.values())
     count = _shard(runs[0])[1]
     gaps = [f"shard {index}/{count} is missing" for index in range(1, count + 1) if index not in shards]
-    gaps += [f"shard {i}/{count} did not finish" for i, run in shards.items() if not _is_finished(run)]
+    gaps += [f"shard {i}/{count} did not finish" for i, run in shards.items() if not run.is_finished]
     reasons = [reason for run in runs for reason in run.fields.get("partial", ()) if not reason.startswith("--shard")]
     facts = {key: value for key, value in runs[0].fields.items() if key not in ("id", "shard", "status", "started")}
     facts |= {
@@ -50,10 +50,6 @@ def merge_shards(folders: Sequence[Path], results: Path) -> Merged:
     writer.finish()
     lines = [result for run in runs for result in run.results]
     return Merged(writer.folder, len(lines), sum(result.is_red for result in lines), gaps)
-
-
-def _is_finished(run: StoredRun) -> bool:
-    return run.fields.get("status", "finished") == "finished" and not run.is_torn
 
 
 def _shard(run: StoredRun) -> tuple[int, int]:

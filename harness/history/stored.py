@@ -85,6 +85,10 @@ class StoredRun(RunFacts):
     is_torn: bool  # whether the last line was cut short
 
     @property
+    def is_finished(self) -> bool:
+        return self.fields.get("status", "finished") == "finished" and not self.is_torn
+
+    @property
     def partial(self) -> list[str]:
         return super().partial + (["its last line was cut short"] if self.is_torn else [])
 

@@ -23,9 +23,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     option, chosen = config.option, items
     if option.harness_sample is not None:
         tags = {_unit(item): item.subject.tags if isinstance(item, CaseItem) else {} for item in items}
+        if option.harness_suite:  # the cases that are named beside a suite all run
+            tags = {unit: each for unit, each in tags.items() if "suite" in each}
         groups = {unit: f"{unit.partition('::')[0]} {each.get('group', '')}" for unit, each in tags.items()}
         units = sample(groups, option.harness_sample, option.harness_input_seed or 0)
-        chosen = [item for item in chosen if _unit(item) in units]
+        chosen = [item for item in chosen if _unit(item) in units or _unit(item) not in tags]
     if option.harness_shard:
         index, count = parse_shard(option.harness_shard)
         units = set(sorted(set(map(_unit, chosen)))[index - 1 :: count])

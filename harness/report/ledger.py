@@ -168,7 +168,7 @@ def _summary(run: StoredRun, has_benchmarks: bool) -> Summary:
         machine=run.machine_id,
         arguments=list(map(str, run.fields.get("arguments", ()))),
         partial=run.partial,
-        is_complete=run.fields.get("status", "finished") == "finished" and not run.is_torn,
+        is_complete=run.is_finished,
         devices=devices,
         has_benchmarks=has_benchmarks,
     )

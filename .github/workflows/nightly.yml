@@ -1,0 +1,106 @@
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: nightly
+
+env:
+  STABLEHLO_COMMIT: 3c9301c11
+
+jobs:
+  # A part has no history, so it fails only if it cannot finish. The publish job says what is new.
+  part:
+    runs-on: ubuntu-latest
+    timeout-minutes: 300
+    strategy:
+      fail-fast: false
+      matrix:
+        track: [tested, newest]
+        part: [benchmarks, "1", "2", "3", "4", "5", "6"]
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.track == 'tested' && '3.11' || '3.13' }}
+      - name: Install
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -y -qq mesa-vulkan-drivers libvulkan1
+          make install
+      - name: Take the newest JAX and IREE
+        if: matrix.track == 'newest'
+        run: .venv/bin/pip install --upgrade jax jaxlib iree-base-compiler iree-base-runtime
+      - name: Measure
+        if: matrix.part == 'benchmarks'
+        run: make nightly PARTS=benchmarks DEVICES=cpu ARGS=--require-device RESULTS=part VERDICT=
+      - name: Run a shard
+        if: matrix.part != 'benchmarks'
+        env:
+          SHARD: ${{ matrix.part }}/6
+        run: |
+          git clone --quiet --filter=blob:none --no-checkout https://github.com/openxla/stablehlo "$RUNNER_TEMP/stablehlo"
+          git -C "$RUNNER_TEMP/stablehlo" sparse-checkout set stablehlo/testdata
+          git -C "$RUNNER_TEMP/stablehlo" checkout --quiet "$STABLEHLO_COMMIT"
+          make nightly PARTS=cases SHARD="$SHARD" SAMPLE= SUITES="jax stablehlo:$RUNNER_TEMP/stablehlo/stablehlo/testdata" \
+            DEVICES=cpu,vmvx,vulkan ARGS=--require-device RESULTS=part VERDICT=
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: ${{ matrix.track }}-${{ matrix.part }}
+          path: part
+          retention-days: 7
+
+  # Set the repository variable CUDA_RUNNER to true once a runner has the labels below.
+  cuda:
+    if: vars.CUDA_RUNNER == 'true'
+    runs-on: [self-hosted, linux, cuda]
+    timeout-minutes: 300
+    steps:
+      - uses: actions/checkout@v5
+      - run: make nightly DEVICES=cuda ARGS=--require-device RESULTS=part VERDICT=
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: cuda-all
+          path: part
+          retention-days: 7
+
+  publish:
+    needs: [part, cuda]
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      contents: write
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: "{tested,newest,cuda}-*"
+          path: ${{ runner.temp }}/parts
+      - name: Compare with the history, and add tonight to it
+        run: .github/publish.sh "$RUNNER_TEMP/parts" "$RUNNER_TEMP/site"
+      # These run on a red night too.
+      - id: upload
+        if: ${{ !cancelled() }}
+        uses: actions/upload-pages-artifact@v4
+        with:
+          path: ${{ runner.temp }}/site
+      - id: deploy
+        if: ${{ !cancelled() && steps.upload.outcome == 'success' }}
+        uses: actions/deploy-pages@v4

@@ -1,0 +1,137 @@
+import argparse
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.cli.report import check_destination, tell_of_skipped_runs, write_markdown
+from harness.history.benchmarks import read_benchmarks
+from harness.history.merge import merge_shards
+from harness.history.runs import run_folder
+from harness.history.stored import list_runs, read_facts, read_run, readable
+from harness.model.benchmark import show_amount
+from harness.model.errors import UsageError
+from harness.model.result import Result
+from harness.report import update_site
+from harness.report.ledger import Ledger
+
+_DEFAULT_RUNS = ("--benchmark-only", "-n auto")
+_MOST_LINES = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--results", default="reports", type=Path, metavar="DIR", help="the history (default: reports)")
+    parser.add_argument(
+        "--run",
+        action="append",
+        default=[],
+        metavar="ARGUMENTS",
+        help="one `harness run`, as in --run='cases -n auto'; repeatable. Default: the shipped benchmarks and cases",
+    )
+    parser.add_argument(
+        "--join", nargs="+", default=[], type=Path, metavar="DIR", help="take in results folders from other machines"
+    )
+    parser.add_argument("--no-verdict", action="store_true", help="only run: a later --join says what is new")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="write the summary there")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.markdown:
+        check_destination(arguments.markdown, arguments.results)
+    commands = [_split(text) for text in arguments.run or (() if arguments.join else _DEFAULT_RUNS)]
+    night, refusal = _Night(arguments.results), None
+    try:
+        night.join(arguments.join)
+        for words in commands:
+            night.run(words)
+    except UsageError as error:
+        if not night.runs:
+            raise
+        refusal = error  # what is already stored is judged now or never: tomorrow it is no longer new
+    site = update_site(arguments.results) if night.runs else None
+    news = _news(site.ledger, night.runs) if site and not arguments.no_verdict else []
+    for line in news[:_MOST_LINES]:
+        print(line)
+    for fault in night.faults:
+        print(f"incomplete: {fault}")
+    if not arguments.no_verdict:
+        print(f"nightly: {len(news) or 'nothing'} new" + (" in what did run" if night.faults or refusal else ""))
+    if site:
+        print(f"report: {site.index}")
+        if arguments.markdown:
+            write_markdown(arguments.markdown, site)
+        tell_of_skipped_runs(site)
+    if refusal:
+        raise refusal
+    return 1 if news or night.faults else 0
+
+
+def _split(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"cannot split --run={text!r} into arguments: {error}") from None
+
+
+class _Night:
+    def __init__(self, results: Path) -> None:
+        self._results = results
+        self.runs: list[str] = []
+        self.faults: list[str] = []  # of the night itself: they leave it unknown whether anything is new
+
+    def _take(self, folder: Path) -> list[Result]:
+        self.runs.append(folder.name)
+        try:
+            stored = read_run(folder)
+            read_benchmarks(folder)
+        except UsageError as error:
+            self.faults.append(str(error))
+            return []
+        if not stored.is_finished:
+            self.faults.append(f"the run {stored.id} did not finish")
+        return stored.results
+
+    def run(self, words: Sequence[str]) -> None:
+        before, words = set(self._results.glob("runs/*")), [*words, f"--results={self._results}"]
+        title = f"harness run {shlex.join(words)}"
+        print(title, flush=True)
+        status = subprocess.run([sys.executable, "-m", "harness", "run", *words]).returncode
+        new = readable(set(self._results.glob("runs/*")) - before, read_facts, lambda error: None)
+        own = [run for run in new if run.fields.get("arguments", [])[-len(words) :] == words]  # others may be running
+        results = [result for run in own for result in self._take(run.folder)]
+        if status == 2:
+            raise UsageError(f"{title} was refused, or found nothing to run; see above")
+        if not own:
+            self.faults.append(f"{title} stored no run")
+        elif status and not any(result.is_red for result in results):
+            self.faults.append(f"{title} failed for a reason that no result records")
+
+    def join(self, sources: Sequence[Path]) -> None:
+        """Shards are merged into one run. Any other run is copied, and so keeps its own machine."""
+        if any(source.resolve() == self._results.resolve() for source in sources):
+            raise UsageError(f"--join names the history itself, {self._results}; give the parts folders of their own")
+        runs = [run for source in sources for run in list_runs(source, lambda error: self.faults.append(str(error)))]
+        for run in (run for run in runs if not run.fields.get("shard")):
+            if not (copy := run_folder(self._results, run.id)).exists():
+                shutil.copytree(run.folder, hidden := copy.with_name(f".{run.id}"), symlinks=True, dirs_exist_ok=True)
+                hidden.rename(copy)
+            self._take(copy)
+        if shards := [run.folder for run in runs if run.fields.get("shard")]:
+            merged = merge_shards(shards, self._results)
+            self._take(merged.folder)
+            self.faults += merged.gaps
+
+
+def _news(ledger: Ledger, tonight: Sequence[str]) -> list[str]:
+    lines = []
+    for run in (run for run in ledger.runs if run.id in tonight):
+        found = [f"new failure: {e.id}  {e.state}: {e.message}" for e in run.broken.entries if e.state != "known"]
+        found += [f"stale known issue: {entry.id}" for entry in run.fixed.entries if entry.state == "stale"]
+        lines += found + [f"another new failure in the run {run.id}"] * (run.newly_red - len(found))
+        for each in run.slower or ():
+            trend = ledger.trends[each.trend]
+            before, after = (show_amount(trend.metric, value) for value in (each.before, each.after))
+            lines.append(f"slower: {trend.title}  {trend.metric} {before} -> {after}")
+    return lines
