@@ -95,5 +95,8 @@ class Subject:
     dynamic: tuple[str, ...] = ()  # the names of the sizes that one compile leaves open
     declaration: int = 1  # which of the function's stacked decorators
 
+    def item_name(self, device: str) -> str:
+        return f"{self.case}[{self.label}-{device}]" if self.label else f"{self.case}[{device}]"
+
     def is_for(self, target: Target) -> bool:
         return self.devices is None or not {target.name, target.device.name}.isdisjoint(self.devices)

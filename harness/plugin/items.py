@@ -83,11 +83,10 @@ class CaseItem(RecordedItem):
         for device in subject.devices or ():
             if device.partition(":")[0] not in engine.devices:
                 raise unknown_name("device", device, engine.devices)
-        stem = f"{subject.case}[{subject.label}-" if subject.label else f"{subject.case}["
         kind = parent.config.stash.get(ITEM_CLASS, cls)
         return [
             kind.from_parent(
-                parent, name=f"{stem}{target.name}]", subject=subject, target=target, rules_file=rules_file
+                parent, name=subject.item_name(target.name), subject=subject, target=target, rules_file=rules_file
             )
             for target in engine.targets_while_collecting()
         ]

@@ -81,7 +81,7 @@ def _typed(entry: Stored) -> str:
     return "".join(f"{size}x" for size in entry["shape"]) + str(_PRINTED_TYPES.get(entry["dtype"], entry["dtype"]))
 
 
-def _operand(entry: Stored, file: str | None = None) -> str:
+def operand(entry: Stored, file: str | None = None) -> str:
     """iree-run-module's notation for an array in a file."""
     file = file or entry["file"]
     if file.endswith(".npy"):
@@ -101,7 +101,7 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
         run += ["--module=out/calls.vmfb", "--function=calls"]
     else:
         run.append(f"--function={last['function']}")
-    run += [_operand(entry) for call in calls for entry in call["inputs"]]
+    run += [operand(entry) for call in calls for entry in call["inputs"]]
     shown = shlex.join([*run, "--output_max_element_count=32"]) + " > out/printed.txt"
     yield _limited(failure, shown, Stage.LOAD, Stage.RUN)
     yield "cat out/printed.txt"
@@ -124,8 +124,8 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
     for i, output in enumerate(outputs):
         if is_checked(output):
             check = ["iree-run-module", "--device=local-sync", "--module=out/check.vmfb", f"--function=check{i}"]
-            check += [_operand(output["expected"], got[i])]
-            check += [_operand(output[kind]) for kind in ("expected", "allowed") if kind in output]
+            check += [operand(output["expected"], got[i])]
+            check += [operand(output[kind]) for kind in ("expected", "allowed") if kind in output]
             wrong = f"mismatch: {output['path']} in {got[i]} differs from {output['expected']['file']}"
             ending = f"{shlex.quote(changed)} 3" if last["canonical"] else shlex.quote(wrong)
             yield f"{shlex.join(check)} --expected_output=i32=0 || fail {ending}"
