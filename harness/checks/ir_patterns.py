@@ -80,9 +80,13 @@ def mismatch(pattern: str, ir: str) -> str | None:
     if matcher.run() == 0:
         return None
     failed = lines[int(report.getvalue().split(":")[1]) - 1]
-    forbidden = re.search(r"Matching at: ir:(\d+)", report.getvalue())
+    forbidden = re.search(r"Matching at: .*\n(.*)", report.getvalue())  # the text: its line numbers are unreliable
     ir_lines = ir.splitlines()
-    at = int(forbidden[1]) - 1 if forbidden else _nearest(failed.directive.partition(":")[2], ir_lines)
+    at = (
+        ir_lines.index(forbidden[1])
+        if forbidden and forbidden[1] in ir_lines
+        else _nearest(failed.directive.partition(":")[2], ir_lines)
+    )
     excerpt = [
         f"{'>' if number == at else ' '}{number + 1:5} {ir_lines[number][:_LONGEST_LINE]}"
         for number in range(max(at - _CONTEXT_LINES, 0), min(at + _CONTEXT_LINES + 1, len(ir_lines)))

@@ -121,7 +121,9 @@ class Builder:
                 continue
         self._compile_members(members, target, limits)
 
-    def _compile_members(self, members: list[tuple[str, str, str]], target: Target, limits: Limits) -> None:
+    def _compile_members(
+        self, members: list[tuple[str, str, str]], target: Target, limits: Limits, is_retry: bool = False
+    ) -> None:
         if len(members) < 2:
             return
         merged = "".join(text for *_, text in members)
@@ -132,8 +134,9 @@ class Builder:
                 return
             blamed = _blamed([text for *_, text in members], error.outcome.log)
             rest = [member for position, member in enumerate(members) if position not in blamed]
-            for part in [rest] if blamed else [rest[: len(rest) // 2], rest[len(rest) // 2 :]]:
-                self._compile_members(part, target, limits)
+            # Code generation stops at its first error, so dropping one member at a time would take quadratic time.
+            for part in [rest] if blamed and not is_retry else [rest[: len(rest) // 2], rest[len(rest) // 2 :]]:
+                self._compile_members(part, target, limits, is_retry=True)
             return
         batch = self._compiler.key(merged, target)
         for key, prefix, _ in members:

@@ -122,5 +122,6 @@ class Child:
 
 def run_tool(title: str, command: Sequence[str], stage: Stage, limits: Limits) -> tuple[Exit, str]:
     """Runs a command to its end, and returns how it ended and what it printed."""
-    with contextlib.closing(Child(title, command)) as child:
+    env = {**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"}  # on a crash it takes seconds, and the wheels are stripped
+    with contextlib.closing(Child(title, command, env=env)) as child:
         return child.wait(stage, limits), child.output()
