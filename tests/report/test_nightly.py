@@ -1,0 +1,99 @@
+"""make nightly on real runs, and the script that publishes a night."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.cli import main
+
+ROOT = Path(__file__).parents[2]
+MAKE_VARIABLES = [f"BIN={Path(sys.executable).parent}", "INSTALLED="]
+CASE = """
+@case(f32["4"], reference=lambda x: x * np.float32({}))
+def double(x):
+    return x + x
+"""
+
+
+def test_a_night_fails_only_for_what_is_new(project):
+    def night(factor):
+        project.cases(CASE.format(factor))
+        shrunk = ["PARTS=cases", "SUITES=", "DEVICES=vmvx", "JOBS=0", "ARGS=-k 'double or other'", "MARKDOWN=night.md"]
+        return project.run("make", "-f", str(ROOT / "Makefile"), "nightly", *MAKE_VARIABLES, *shrunk)
+
+    assert night(2).status == 0
+    broken = night(3)
+    assert broken.status != 0 and "new failure: cases/mine.py::double[vmvx]" in broken.output
+    again = night(3.0)
+    assert again.status == 0 and "nothing new" in again.output
+    still_failing = (project.root / "night.md").read_text().partition("Still failing")[2]
+    assert broken.folder.name in still_failing
+
+
+def part(history, root, results, benchmarks=None, **facts):
+    """A results folder as another machine would send it."""
+    history.root = root
+    history.add(results, benchmarks, **facts)
+    return str(root)
+
+
+def test_a_missing_shard_or_an_unfinished_part_is_never_a_quiet_night(history, tmp_path, capsys):
+    command = ["nightly", "--results", str(tmp_path / "history"), "--join"]
+    first = part(history, tmp_path / "first", {"a": "pass"}, shard="1/2")
+    second = part(history, tmp_path / "second", {"b": "pass"}, shard="2/2")
+    assert main([*command, first, second]) == 0
+    assert main([*command, first]) == 1
+    assert "incomplete: shard 2/2 is missing" in capsys.readouterr().out
+    assert main([*command, part(history, tmp_path / "killed", {"a": "pass"}, status="running")]) == 1
+
+
+def test_a_slowdown_is_news_once(history, tmp_path, capsys):
+    statuses = []
+    for night, dispatches in enumerate([3, 4, 4]):
+        folder = part(history, tmp_path / str(night), {}, {"a": {"metric": "dispatches", "samples": [dispatches]}})
+        statuses.append(main(["nightly", "--results", str(tmp_path / "history"), "--join", folder]))
+    assert statuses == [0, 1, 0]
+    assert "slower: a[cpu]  dispatches 3 -> 4" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [(["--run=--device=gpu"], "was refused"), (["--run=-k 'a"], "cannot split"), (["--join", "no"], "not a folder")],
+)
+def test_bad_input(project, arguments, complaint):
+    run = project.harness("nightly", *arguments)
+    assert run.status == 2 and complaint in run.output and "Traceback" not in run.output
+
+
+def test_a_red_night_is_pushed_and_published_too(history, tmp_path):
+    def git(*words):
+        return subprocess.check_output(["git", *words], cwd=tmp_path, text=True)
+
+    git("init", "--quiet", "--bare", "origin")
+    statuses = []
+    for night, verdict in enumerate(["pass", "crash", "crash"]):
+        checkout, parts, site = (tmp_path / f"{name}{night}" for name in ("checkout", "parts", "site"))
+        git("init", "--quiet", checkout)
+        git("-C", checkout, "remote", "add", "origin", tmp_path / "origin")
+        shutil.copy(ROOT / "Makefile", checkout)
+        part(history, parts / "tested-1", {"a": {"verdict": verdict, "failure": "failures/a"}}, shard="1/2")
+        (failure := next(parts.glob("tested-1/runs/*")) / "failures/a").mkdir(parents=True)
+        (failure / "run.sh").touch()
+        part(history, parts / "tested-2", {"b": "pass"}, shard="2/2")
+        if night == 0:
+            part(history, parts / "cuda-all", {"a@cuda": "pass"})
+        variables = {"MAKEFLAGS": " ".join(MAKE_VARIABLES), "GITHUB_STEP_SUMMARY": str(tmp_path / "job.md")}
+        done = subprocess.run([ROOT / ".github/publish.sh", parts, site], cwd=checkout, env=os.environ | variables)
+        statuses.append(done.returncode)
+        assert ("Red: 1 failing" in (site / "index.html").read_text()) == (verdict == "crash")
+        assert (site / "cuda/index.html").is_file() and list(site.glob("tested/runs/*/failures/a/run.sh"))
+    assert statuses == [0, 1, 0]
+    stored = git("-C", "origin", "ls-tree", "-r", "--name-only", "history", "tested").split()
+    assert [Path(name).name for name in stored] == ["results.jsonl", "run.json"] * 3
+    assert json.loads(git("-C", "origin", "show", f"history:{stored[-1]}"))["partial"] == []
+    assert (tmp_path / "job.md").read_text().count("Newly broken") == 1
