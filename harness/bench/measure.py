@@ -17,6 +17,7 @@ from harness.pipeline.runner import Pipeline
 from harness.toolchain.compiler import Compiler
 from harness.toolchain.profile import Profile, profile
 
+PAIRED_ROUNDS = 12
 COSTLIEST_PASSES = 8
 
 _Key = tuple[str, str, tuple[tuple[str, Any], ...]]  # metric, part, dynamic sizes

@@ -12,6 +12,7 @@ _COMMANDS = {
     "run": "run the shipped cases, or your own; takes pytest's arguments",
     "devices": "list the devices, and why any is absent",
     "merge": "join the shards of a run, and name any that are missing",
+    "advise": "find the cheapest way to compile a case for many lengths",
     "compare": "find new failures and real slowdowns between two runs",
     "nightly": "run, compare with the history, and fail only for what is new",
     "report": "rebuild the HTML report from the stored runs",

@@ -54,7 +54,6 @@ class Advice:
     measured: tuple[int, ...] = ()  # the lengths that were really compiled and run
     kernels: Mapping[str, int] = field(default_factory=dict)  # sizes, apart, together
     variant: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
 
     @property
     def calls(self) -> int:

@@ -7,8 +7,8 @@ import pytest
 
 from harness.history.runs import BENCHMARKS_FILE
 from harness.model.errors import UsageError
+from harness.pipeline.case_files import SHIPPED_CASES
 from harness.plugin.benchmark_items import BenchmarkItem
-from harness.plugin.collection import SHIPPED_CASES
 from harness.plugin.engine import Engine, usage_errors
 from harness.plugin.items import ITEM_CLASS, CaseItem
 from harness.plugin.recording import Recorder
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from harness.model.benchmark import Series
     from harness.toolchain.compiler import Compiler
 
-PAIRED_ROUNDS = 12
 _MOST_AT_ONCE = 64  # a group's inputs and expected values are all in memory
 
 
@@ -65,6 +64,8 @@ class Benchmarks:
 
     @property
     def _rounds(self) -> int:
+        from harness.bench.measure import PAIRED_ROUNDS
+
         config = self._engine.config
         words = [*map(str, config.invocation_params.args), *config.getini("addopts")]
         is_stated = any(word.startswith("--benchmark-min-rounds") for word in words)

@@ -1,8 +1,6 @@
 """Finds case files, and the cases in them."""
 
 import functools
-import hashlib
-import importlib.util
 import re
 import sys
 import traceback
@@ -13,14 +11,12 @@ from typing import Any
 
 import pytest
 
-import harness
 from harness.model.declaration import DECLARATIONS
 from harness.model.errors import UsageError
+from harness.pipeline.case_files import SHIPPED_CASES, import_case_file
 from harness.plugin.engine import ENGINE, usage_errors
 from harness.plugin.items import BrokenItem, CaseItem, declared_items
 
-_PACKAGE = Path(harness.__file__).parent
-SHIPPED_CASES = _PACKAGE / "cases" if (_PACKAGE / "cases").is_dir() else _PACKAGE.parent / "cases"
 _USES_HARNESS = re.compile(rb"^\s*(from\s+harness\b|import\s.*\bharness\b|@(case|scenario)\(.*\[[\"'])", re.MULTILINE)
 
 
@@ -67,15 +63,7 @@ class CaseFile(pytest.Module):
             return sys.modules[name]  # a neighbour has imported it
         if (self.path.parent / "__init__.py").is_file():
             return super()._getobj()
-        # Appended, so that neighbours can be imported and a case file called random.py shadows nothing.
-        if str(self.path.parent) not in sys.path:
-            sys.path.append(str(self.path.parent))
-        name = f"harness_case_{hashlib.sha256(bytes(self.path)).hexdigest()[:12]}"
-        spec = importlib.util.spec_from_file_location(name, self.path)
-        assert spec and spec.loader
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
+        return import_case_file(self.path)
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         self.config.stash[ENGINE].pipeline.runtime.worker.start()  # starts up while JAX is imported

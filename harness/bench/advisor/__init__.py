@@ -1,0 +1,1 @@
+"""The shape advisor: what to do about arrays of many lengths."""

@@ -1,0 +1,107 @@
+"""Measures the four strategies at a few lengths, and predicts what each would cost at all of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from harness.bench.advisor.buckets import measure_buckets
+from harness.bench.advisor.jobs import ROUNDS, Job, Workbench, member_prefix
+from harness.checks.strategies import choose_probes, crossovers, interpolate
+from harness.frontend.binding import bind
+from harness.frontend.interface import Interface
+from harness.model.advice import Advice, Strategy
+from harness.model.errors import UsageError
+
+PROBES = 8
+
+
+class Advisor:
+    def __init__(self, workbench: Workbench, tell: Callable[[str], None]) -> None:
+        self._bench, self._workload, self._tell = workbench, workbench.workload, tell
+        self._lengths, self._counts = list(self._workload.calls), list(self._workload.calls.values())
+
+    def advise(self, probe_count: int = PROBES) -> Advice:
+        """Raises StageError if JAX itself cannot run the case at one of the lengths."""
+        workload, probes = self._workload, choose_probes(self._workload.calls, probe_count)
+        self._tell(
+            f"measuring {workload.name} on {self._bench.target.name} at {workload.size} = {', '.join(map(str, probes))}"
+        )
+        calls = {length: self._bench.calls_at(length) for length in probes}
+        merged = {
+            length: [replace(call, function=member_prefix(i) + call.function) for call in calls[length]]
+            for i, length in enumerate(probes)
+        }
+        # Noise averages out over many single compiles, and a strategy that rests on few must repeat them.
+        alone = {
+            length: self._bench.static_job(length, length, 1 if len(probes) > ROUNDS else ROUNDS) for length in probes
+        }
+        dynamic = Job([workload.dynamic(probes)], lambda: calls, ROUNDS)
+        together = Job([workload.at(length) for length in probes], lambda: merged if len(probes) > 1 else calls, 2)
+        self._bench.interleave([*alone.values(), dynamic, together])
+
+        sound = {length: job for length, job in alone.items() if not job.problem}
+        problem = next((f"{workload.size}={n}: {job.problem}" for n, job in alone.items() if job.problem), None)
+        edges: list[int] = []
+        strategies = [Strategy(name, problem=problem) for name in ("each", "buckets", "module")]
+        if sound:
+            compiles = interpolate({n: job.compile_seconds for n, job in sound.items()}, self._lengths)
+            runs = interpolate({n: job.call_seconds[n] for n, job in sound.items()}, self._lengths)
+            each = Strategy("each", len(self._lengths), float(compiles.sum()), self._workload.mean(runs), problem)
+            self._tell("measuring buckets")
+            buckets, edges = measure_buckets(self._bench, compiles, runs)
+            strategies = [each, buckets, self._module(each, together, sound)]
+        strategies.insert(2, self._dynamic(dynamic))
+        changes = crossovers(strategies)
+        return Advice(
+            workload.id,
+            workload.name,
+            self._bench.target.name,
+            workload.size,
+            tuple(self._lengths),
+            tuple(self._counts),
+            tuple(strategies),
+            next((change.winner for change in changes[::-1] if change.calls <= sum(self._counts)), None),
+            tuple(changes),
+            tuple(edges),
+            tuple(probes),
+            _kernels(list(alone.values()), together),
+            workload.variant,
+        )
+
+    def _dynamic(self, job: Job) -> Strategy:
+        if problem := job.problem or self._refused_length():
+            return Strategy("dynamic", problem=problem)
+        return Strategy(
+            "dynamic", 1, job.compile_seconds, self._workload.mean(interpolate(job.call_seconds, self._lengths))
+        )
+
+    def _refused_length(self) -> str | None:
+        """IREE would run a length that breaks the case's constraints, and give whatever came out."""
+        case, size = self._workload.case, self._workload.size
+        if not case.constraints:
+            return None
+        forward = replace(self._workload, case=replace(case, grad=False)).dynamic(self._lengths[:1])
+        interface, variant = Interface(self._bench.pipeline.trial(forward).module), case.variants()[0]
+        binding = bind(case.function, case.arguments, variant.static)
+        for length in self._lengths:
+            try:
+                interface.check_shapes(tuple(each.shape for each in binding.abstract({**variant.sizes, size: length})))
+            except UsageError as error:
+                return f"{size}={length}: {error}"
+        return None
+
+    def _module(self, each: Strategy, together: Job, alone: Mapping[int, Job]) -> Strategy:
+        """One module pays the compiler's fixed cost once. Its kernels, and so its calls, are the static ones."""
+        if together.problem or each.problem:
+            return Strategy("module", problem=together.problem or each.problem)
+        assert each.compile_seconds is not None
+        apart = sum(job.compile_seconds for job in alone.values())
+        fixed = max(apart - together.compile_seconds, 0) / max(len(alone) - 1, 1)
+        rest = (each.compile_seconds - apart) - fixed * (len(self._lengths) - len(alone))
+        return Strategy("module", 1, together.compile_seconds + max(rest, 0), each.call_seconds)
+
+
+def _kernels(alone: Sequence[Job], together: Job) -> dict[str, int]:
+    counts = [job.executables for job in alone if job.executables is not None]
+    if together.executables is None or len(counts) < len(alone):
+        return {}
+    return {"sizes": len(alone), "apart": sum(counts), "together": together.executables}
