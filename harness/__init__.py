@@ -17,6 +17,13 @@ _PUBLIC = {
     "load_results": "harness.report.tables",
     "Module": "harness.pipeline.library",
     "named_constant": "harness.frontend.naming",
+    "scenario": "harness.model.scenario",
+    "Program": "harness.pipeline.program",
+    # The other names that iree.jax offered.
+    "IREE": "harness.pipeline.program",
+    "like": "harness.frontend.program.declaring",
+    "kernel": "harness.frontend.program.declaring",
+    "store_global": "harness.frontend.program.tracing",
 }
 __all__ = list(_PUBLIC)
 

@@ -11,8 +11,8 @@ import pytest
 
 from harness.model.declaration import DECLARATIONS
 from harness.model.device import BUILT_IN
-from harness.pipeline.cases import case_subjects
 from harness.pipeline.runner import Pipeline
+from harness.pipeline.scenarios import subjects_of
 from harness.pipeline.settings import Settings
 from harness.toolchain.cache import default_cache_folder
 from harness.toolchain.tools import stock_tool
@@ -53,7 +53,7 @@ def judge(pipeline, target):
     """judge(declared_function, device) is the outcome of its only variant, with no pytest run around it."""
 
     def run(function, device="cpu", using=pipeline):
-        (subject,) = case_subjects(function.__name__, getattr(function, DECLARATIONS)[0])
+        (subject,) = subjects_of(function.__name__, getattr(function, DECLARATIONS)[0])
         return using.judge(subject, target(device))
 
     return run

@@ -15,6 +15,7 @@ _COMMANDS = {
     "advise": "find the cheapest way to compile a case for many lengths",
     "compare": "find new failures and real slowdowns between two runs",
     "nightly": "run, compare with the history, and fail only for what is new",
+    "constants": "list or replace the named constants in a saved module",
     "report": "rebuild the HTML report from the stored runs",
     "reduce": "shrink a failure to a minimal module, and write a bug report",
     "bisect": "find the IREE release, build or flag at which a case changed",

@@ -4,7 +4,7 @@ There are two kinds: what named_constant leaves, and the results of a jitted fun
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -59,6 +59,12 @@ def redirect(name: str, constant: Constant, emit: Callable[[], Any]) -> None:
         if operation.name == "func.return" and len(operation.operands) == 1:
             operation.parent.attributes[_ORIGIN] = ir.StringAttr.get(name)  # so that equal values do not merge it
         _erase_unused(mlir.defining_op(old))
+
+
+def remove_markers(module: Any) -> None:
+    for _, marker in _markers(module.operation):
+        marker.results[0].replace_all_uses_with(marker.operands[0])
+        marker.erase()
 
 
 def _erase_unused(first: Any) -> None:
@@ -151,19 +157,25 @@ def _takes_no_arguments(function: Any) -> bool:
 
 def _function_results(module: Any) -> dict[str, Constant]:
     keep_function_names(module)
-    functions = {name: each for name, each in mlir.functions(module).items() if _takes_no_arguments(each)}
+    everything = mlir.functions(module)
+    functions = {name: each for name, each in everything.items() if _takes_no_arguments(each)}
     constants: dict[str, Constant] = {}
     for (symbol, position), value in sorted(_result_values(module, functions).items(), key=lambda row: row[0]):
         end = mlir.children(functions[symbol])[-1]
         suffix = f".{position}" if len(end.operands) > 1 else ""
         # JAX numbers the copies of a function that it lowers more than once, as it does under vmap and grad.
         origin = _origin(symbol, functions[symbol]) + suffix
-        name = origin if origin not in constants or identical(constants[origin].value, value) else symbol + suffix
-        if origin not in constants and _ORIGIN not in functions[symbol].attributes:
-            name = symbol + suffix
+        is_stated = _ORIGIN in functions[symbol].attributes
+        is_copy = identical(constants[origin].value, value) if origin in constants else is_stated
+        name = origin if is_copy else symbol + suffix
         earlier = constants[name].sites if name in constants else ()
-        constants[name] = Constant(value, (*earlier, (end, position)), is_function=True)
+        constants[name] = Constant(value, (*earlier, (end, position)), True, _calls_any(symbol, everything, functions))
     return constants
+
+
+def _calls_any(symbol: str, functions: Mapping[str, Any], wanted: Collection[str]) -> bool:
+    callees = {each.attributes["callee"].value for each in mlir.walk(functions[symbol]) if each.name == "func.call"}
+    return any(callee in wanted or _calls_any(callee, functions, wanted) for callee in callees - {symbol})
 
 
 def _origin(symbol: str, function: Any) -> str:

@@ -49,13 +49,13 @@ def symbolic_sizes(names: Sequence[str], constraints: Sequence[str], fixed: Mapp
 
 def export(binding: Binding, sizes: Mapping[str, Any]) -> Export:
     try:
-        return _export(binding, sizes)
+        return export_as_bound(binding, sizes)
     except (TypeError, ValueError, AttributeError, IndexError) as error:
         if isinstance(error, UsageError):
             raise
         if "hashable" in str(error).lower() and binding.static:
             try:
-                return _export(binding.with_hashable_statics(), sizes)
+                return export_as_bound(binding.with_hashable_statics(), sizes)
             except (TypeError, ValueError, AttributeError):
                 pass
         advice = _advice(binding, sizes, error)
@@ -71,7 +71,7 @@ def _jitted(binding: Binding) -> Any:
     return jax.jit(main, keep_unused=True)
 
 
-def _export(binding: Binding, sizes: Mapping[str, Any]) -> Export:
+def export_as_bound(binding: Binding, sizes: Mapping[str, Any]) -> Export:
     with binding.precision():
         try:
             exported = jax.export.export(_jitted(binding), platforms=_PORTABLE)(*binding.abstract(sizes))

@@ -43,7 +43,11 @@ def decode(data: bytes) -> tuple[str, Origin]:
         return _normal_text(data.decode("utf-8-sig", "replace")), Origin()
     text, origin = _from_portable(_module_in_exported(data))
     try:
-        exported = jax.export.deserialize(bytearray(data))
+        derivative = exported = jax.export.deserialize(bytearray(data))
+        while derivative.has_vjp():  # these lie at the end of the file, and are read only on demand
+            derivative = derivative.vjp()
+        if not (derivative.fun_name and data.endswith(b"\0")):  # the name comes last, and JAX takes any part of it
+            raise EOFError("it ends early")
     except Exception as error:
         if "unregistered" not in str(error):
             raise UsageError(f"JAX cannot read this serialized Exported ({error!s:.200}); {_DAMAGED}") from None

@@ -48,6 +48,9 @@ class Interface:
                 argument.set_type(mlir.to_mlir_type(wanted.dtype, shape))
             mlir.refresh_function_type(main)
             mlir.drop_dead_functions(module)
+            for member in mlir.children(module.operation):
+                if member.name == "util.global":  # a dialect that JAX's refinement cannot parse
+                    member.erase()
             guard = mlir.to_text(module)
         try:
             refine_polymorphic_shapes(guard.encode(), enable_shape_assertions=True, validate_static_shapes=False)

@@ -144,8 +144,9 @@ def tensor_type(mlir_type: Any) -> TensorType:
     return TensorType(dtypes.from_mlir_name(str(mlir_type.element_type)), shape)
 
 
-def to_mlir_type(dtype: np.dtype, shape: Sequence[int]) -> Any:
-    return ir.RankedTensorType.get(list(shape), ir.Type.parse(dtypes.mlir_name(dtype)))
+def to_mlir_type(dtype: np.dtype, shape: Sequence[int | None]) -> Any:
+    sizes = [ir.ShapedType.get_dynamic_size() if size is None else size for size in shape]
+    return ir.RankedTensorType.get(sizes, ir.Type.parse(dtypes.mlir_name(dtype)))
 
 
 def dense_attribute(array: np.ndarray) -> Any:

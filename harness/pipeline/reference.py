@@ -26,7 +26,7 @@ _LARGEST_CACHED_INPUT = 2**22
 def _identity(method: str) -> str:
     """Everything besides the module and its inputs that decides what the worker answers."""
     frontend = Path(__file__).parents[1] / "frontend"
-    names = ["xla_service", *(["widen", "rounding"] if method == "evaluate_wide" else [])]
+    names = ["xla_service", *(["widen", "rounding"] if method.startswith("evaluate_wide") else [])]
     sources = [(frontend / f"{name}.py").read_bytes() for name in names]
     return content_key(version("jaxlib"), host_cpu(), sources)
 
@@ -62,9 +62,20 @@ class Reference:
             for wanted, *evidence in zip(expected, own, exact, spreads, strict=True)
         ]
 
-    def _ask(self, method: str, module: str, inputs: Sequence[np.ndarray], timeout: float | None) -> Any:
+    def history_allowances(
+        self,
+        history: dict[str, Any],
+        inputs: Sequence[np.ndarray],
+        expected: Sequence[np.ndarray],
+        timeout: float | None,
+    ) -> Allowances:
+        """For the results of all the calls that XlaService.evaluate_wide_history describes, in order."""
+        exact, spreads = self._ask("evaluate_wide_history", history, inputs, timeout)
+        return [measured_allowance(own, own, *rest) for own, *rest in zip(expected, exact, spreads, strict=True)]
+
+    def _ask(self, method: str, module: Any, inputs: Sequence[np.ndarray], timeout: float | None) -> Any:
         is_small = sum(array.nbytes for array in inputs) <= _LARGEST_CACHED_INPUT
-        key = content_key(_identity(method), method, module.encode(), list(inputs)) if is_small else None
+        key = content_key(_identity(method), method, module, list(inputs)) if is_small else None
         if key and (answer := self._cache.get(key)) is not None:
             return answer
         self._requests += 1

@@ -162,12 +162,12 @@ class BrokenItem(RecordedItem):
 
 
 def declared_items(parent: pytest.Collector, name: str, declarations: Sequence[Any]) -> list[pytest.Item]:
-    from harness.pipeline.cases import case_subjects
+    from harness.pipeline.scenarios import subjects_of
 
     rules_file = parent.config.stash[ENGINE].rules_file(parent.path)
     items: list[pytest.Item] = []
     for number, declaration in enumerate(declarations, 1):
-        for subject in case_subjects(name, declaration):
+        for subject in subjects_of(name, declaration):
             if len(declarations) > 1:
                 subject = replace(subject, label=f"{number}-{subject.label}".rstrip("-"), declaration=number)
             items += CaseItem.for_each_device(parent, subject, rules_file)

@@ -44,7 +44,9 @@ class Runtime:
         """Whether no program has had the chance to corrupt the worker."""
         return not self.worker.running or not self._loaded
 
-    def load(self, target: Target, artifact: bytes, limits: Limits, reuse: bool = False) -> None:
+    def load(
+        self, target: Target, artifact: bytes, limits: Limits, reuse: bool = False, parameters: Sequence[Any] = ()
+    ) -> None:
         """Makes an instance of the module for the calls that follow: a new one, unless `reuse` allows the last."""
         self.select(target.device)
         if not self.worker.running:
@@ -54,7 +56,7 @@ class Runtime:
             return
         self._loaded[self._slot] = b""
         where = {"slot": self._slot, "driver": target.device.driver, "index": target.index}
-        self.worker.ask("load", Stage.LOAD, limits, artifact=artifact, **where)
+        self.worker.ask("load", Stage.LOAD, limits, artifact=artifact, parameters=list(parameters), **where)
         self._loaded[self._slot] = artifact
 
     def call(self, function: str, inputs: Sequence[np.ndarray], limits: Limits) -> list[np.ndarray]:

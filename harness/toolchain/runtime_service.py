@@ -1,6 +1,7 @@
 """The runtime worker. It imports neither JAX nor the compiler, so it works on a host with only the runtime."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from harness.model import wire
 from harness.model.timing import steady_seconds
+from harness.toolchain.archive import provider_of
 from harness.toolchain.buffers import to_device, to_host
 from harness.toolchain.chips import read_chip
 
@@ -63,12 +65,16 @@ class RuntimeService:
     def chip(self, driver: str, index: int | None) -> str:
         return read_chip(driver, index or 0)
 
-    def load(self, slot: str, driver: str, index: int | None, artifact: bytes) -> None:
+    def load(self, slot: str, driver: str, index: int | None, artifact: bytes, parameters: Sequence[Any] = ()) -> None:
+        """A parameter is its name, with an array or the path of the archive that holds it."""
         self._loaded.pop(slot, None)
         device = self._open(driver, index)
         started = time.perf_counter()
         module = rt.VmModule.copy_buffer(self._instance, artifact)
-        context = rt.VmContext(self._instance, [rt.create_hal_module(self._instance, device), module])
+        imports = [rt.create_hal_module(self._instance, device)]
+        if parameters:
+            imports.append(rt.create_io_parameters_module(self._instance, provider_of(parameters)))
+        context = rt.VmContext(self._instance, [*imports, module])
         self._loaded[slot] = Loaded(device, module, context)
         self._load_seconds = time.perf_counter() - started
 

@@ -1,0 +1,1 @@
+"""Program classes: what one declares, how its methods are traced, and the module that they make."""
