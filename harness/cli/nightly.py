@@ -130,7 +130,7 @@ def _news(ledger: Ledger, tonight: Sequence[str]) -> list[str]:
         found = [f"new failure: {e.id}  {e.state}: {e.message}" for e in run.broken.entries if e.state != "known"]
         found += [f"stale known issue: {entry.id}" for entry in run.fixed.entries if entry.state == "stale"]
         lines += found + [f"another new failure in the run {run.id}"] * (run.newly_red - len(found))
-        for each in run.slower or ():
+        for each in run.slower:
             trend = ledger.trends[each.trend]
             before, after = (show_amount(trend.metric, value) for value in (each.before, each.after))
             lines.append(f"slower: {trend.title}  {trend.metric} {before} -> {after}")

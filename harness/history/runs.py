@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -85,7 +86,11 @@ class RunWriter:
 
     def write_files(self, relative: str, files: Mapping[str, bytes]) -> None:
         with self._writing():
-            write_folder(self.folder / relative, files)
+            try:
+                write_folder(self.folder / relative, files)
+            except OSError:  # half a reproducer is of no use, and the result needs the space
+                shutil.rmtree(self.folder / relative, ignore_errors=True)
+                raise
 
     def finish(self, status: str = "finished", **facts: Any) -> None:
         self.update(status=status, finished=now(), **facts)

@@ -108,9 +108,11 @@ class Recorder:
             if result.device not in self._targets:
                 self._targets[result.device] = payload["target"]
                 self.writer.update(devices=list(self._targets.values()))
-            if result.failure:
-                self.writer.write_files(result.failure, payload["files"])
-            self.writer.append(result)
+            try:
+                if result.failure:
+                    self.writer.write_files(result.failure, payload["files"])
+            finally:
+                self.writer.append(result)
         except UsageError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
 

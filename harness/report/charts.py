@@ -34,7 +34,7 @@ _STYLE = {
     "font.size": 9,
 }
 _MOST_ROWS = 40  # in one chart; more go on in another
-_ROW_INCHES = 0.19
+_INCHES, _ROW_INCHES = 4.3, 0.19
 
 
 @dataclass(frozen=True)
@@ -124,8 +124,8 @@ def _seconds_axis(axis: Axis) -> None:
 
 
 def _growth(sweep: Sweep) -> Figure:
-    figure = Figure(figsize=(4.8, 2.8))
-    axes = figure.add_axes((0.14, 0.16, 0.82, 0.8))
+    figure = Figure(figsize=(_INCHES, 2.7))
+    axes = figure.add_axes((0.15, 0.16, 0.8, 0.72))
     sizes, fit = np.array(list(sweep.points), float), sweep.growth
     is_wide = sizes[0] > 0 and sizes[-1] / sizes[0] > 20 and fit.trend is not Trend.SUPERLINEAR
     curve = (np.geomspace if is_wide else np.linspace)(sizes[0], sizes[-1], 30)
@@ -136,19 +136,20 @@ def _growth(sweep: Sweep) -> Figure:
     axes.plot(*samples.T, "o", color=_INK, alpha=0.6, markersize=3, markeredgewidth=0, label="compiles")
     if cliffs := [cliff.size for cliff in fit.cliffs]:
         axes.plot(cliffs, [sweep.points[size].median for size in cliffs], "x", color=_ORANGE, ms=9, label="cliff")
-    axes.set(xscale="log" if is_wide else "linear", xlabel=sweep.axis, ylim=(0, 1.3 * samples[:, 1].max() or 1))
+    axes.set(xscale="log" if is_wide else "linear", xlabel=sweep.axis, ylim=(0, 1.15 * samples[:, 1].max() or 1))
     axes.xaxis.set_major_formatter("{x:,.10g}")
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     _seconds_axis(axes.yaxis)
-    axes.legend(loc="upper left", ncols=4, columnspacing=0.8, handlelength=1.2, handletextpad=0.4, borderaxespad=0)
+    figure.legend(loc="upper center", ncols=4, fontsize=8, columnspacing=0.8, handlelength=1.2, handletextpad=0.4)
     return figure
 
 
 def _rows_figure(table: pd.DataFrame, legend_inches: float) -> tuple[Figure, Axes]:
     height = _ROW_INCHES * len(table) + 0.4 + legend_inches
-    figure = Figure(figsize=(4.8, height))
-    axes = figure.add_axes((0.41, 0.3 / height, 0.54, (height - 0.3 - legend_inches) / height))
-    names = [name if len(name) <= 32 else f"{name[:15]}…{name[-16:]}" for name in map(str, table.index)]
+    figure = Figure(figsize=(_INCHES, height))
+    names = [name if len(name) <= 30 else f"{name[:14]}…{name[-15:]}" for name in map(str, table.index)]
+    left = (0.15 + 0.065 * max(map(len, names))) / _INCHES
+    axes = figure.add_axes((left, 0.3 / height, 0.94 - left, (height - 0.3 - legend_inches) / height))
     axes.set_yticks(range(len(table)), ["".join(filter(str.isprintable, name)) for name in names], fontsize=8)
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(len(table) - 0.4, -0.6)
@@ -162,7 +163,7 @@ def _stacked(table: pd.DataFrame) -> Figure:
         starts = ends[phase] - table[phase]
         axes.hlines(range(len(table)), starts, ends[phase], color=colour, linewidth=10, label=str(phase))
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(4))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(3))
     _seconds_axis(axes.xaxis)
     figure.legend(loc="upper center", ncols=3, fontsize=8, handlelength=0.8)
     return figure
@@ -177,7 +178,7 @@ def _paired(table: pd.DataFrame) -> Figure:
     values = table.to_numpy()
     axes.set(xscale="log", xlim=10.0 ** np.array([np.floor(np.log10(values.min())), np.log10(values.max() * 2)]))
     axes.xaxis.set_major_locator(
-        ticker.LogLocator(subs=(1, 3) if values.max() < 10 * values.min() else (1,), numticks=6)
+        ticker.LogLocator(subs=(1, 3) if values.max() < 10 * values.min() else (1,), numticks=4)
     )
     _seconds_axis(axes.xaxis)
     axes.grid(axis="x", color="grey", alpha=0.25)

@@ -14,7 +14,7 @@ from harness.history.stored import StoredRun, read_run
 from harness.model.benchmark import EXACT_METRICS, Series
 from harness.model.result import Stage, Verdict
 from harness.report.steps import Step, exact_steps, noisy_steps
-from harness.report.summaries import DeviceTally, Slowdown, Summary, setup_of, state_of
+from harness.report.summaries import Comparison, DeviceTally, Slowdown, Summary, setup_of, state_of
 from harness.report.tracks import Tracks, follow
 
 DETAILED_RUNS = 5  # the newest runs get a matrix, and a page for each failure
@@ -84,19 +84,18 @@ class Ledger(Struct):
         newest = self.last_benchmarked
         for position, run in enumerate(self.runs):
             if not run.has_benchmarks or not (self.is_detailed(position) or position == newest):
-                run.slower = None
-            elif run.slower is None:
-                run.slower = self._slowdowns(runs_folder, position)
+                run.comparison = None
+            elif run.comparison is None:
+                run.comparison = self._compare(runs_folder, position)
 
-    def _slowdowns(self, runs_folder: Path, position: int) -> list[Slowdown]:
-        """Each benchmark against the last run on this machine that measured it."""
+    def _compare(self, runs_folder: Path, position: int) -> Comparison:
         machine, sources = self.runs[position].machine, {}
         for key, trend in self.trends.items():
             if position in trend.runs[1:]:
                 sources[key] = trend.runs[trend.runs.index(position) - 1]
         if not sources:
-            return []
-        from harness.checks.regressions import compare_benchmarks
+            return Comparison()
+        from harness.checks.regressions import Change, compare_benchmarks
 
         before = []
         for source in sorted(set(sources.values())):
@@ -105,12 +104,16 @@ class Ledger(Struct):
                 each.subject for key, each in self._keyed(series, machine).items() if sources.get(key) == source
             }
             before += [each for each in series if each.subject in subjects]
-        after = read_benchmarks(runs_folder / self.runs[position].id)
-        return [
-            Slowdown(key, float(change.before.median), float(change.after.median), position, sources[key])
-            for change in compare_benchmarks(before, after).regressions
-            if (key := _trend_key(change.after, machine)) in sources
-        ]
+        changes = compare_benchmarks(before, read_benchmarks(runs_folder / self.runs[position].id))
+
+        def slowdowns(found: Iterable[Change]) -> list[Slowdown]:
+            return [
+                Slowdown(key, float(change.before.median), float(change.after.median), position, sources[key])
+                for change in found
+                if (key := _trend_key(change.after, machine)) in sources
+            ]
+
+        return Comparison(len(sources), slowdowns(changes.regressions), slowdowns(changes.unproven))
 
     def steps(self) -> list[Slowdown]:
         """Every step of every benchmark, up or down, the newest first."""
@@ -125,7 +128,7 @@ class Ledger(Struct):
         """Recent steps up that no later step has undone, less those that the newest benchmarks show by themselves."""
         if (last := self.last_benchmarked) is None:
             return []
-        newest = {each.trend for each in self.runs[last].slower or ()}
+        newest = {each.trend for each in self.runs[last].slower}
         latest = {step.trend: step for step in reversed(self.steps()) if step.trend not in newest}
         lasting = [step for step in latest.values() if step.after > step.before and step.run > last - _RECENT_RUNS]
         return _newest_first(lasting)

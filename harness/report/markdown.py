@@ -44,7 +44,7 @@ def markdown_summary(ledger: Ledger, earlier: Sequence[Slowdown], warnings: Sequ
     notes = [f"Run {run.id}. " + ", ".join(f"{name} {value}" for name, value in run.setup.items())]
     notes += [f"Partial run: {', '.join(run.partial)}"] if run.partial else []
     before, benchmarked = ledger.previous(len(runs) - 1), ledger.last_benchmarked
-    slower = [] if benchmarked is None else runs[benchmarked].slower or []
+    slower = [] if benchmarked is None else runs[benchmarked].slower
     if before is not None and (changed := what_changed(runs[before], run)):
         notes.append(f"Changed since the run before: {'; '.join(changed)}")
     notes += [f"Skipped: {warning}" for warning in warnings]

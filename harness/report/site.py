@@ -18,7 +18,7 @@ from harness.model.errors import UsageError
 from harness.report import run_view, trend_view
 from harness.report.csv_files import csv_text, result_rows
 from harness.report.evidence import Evidence
-from harness.report.ledger import Ledger, Trend
+from harness.report.ledger import TREND_METRICS, Ledger, Trend
 from harness.report.markdown import markdown_summary
 from harness.report.pages import Memory, Pages, open_pages, stamp_of
 from harness.report.rendering import asset, failure_page, render, run_page, trend_page
@@ -109,7 +109,7 @@ class _Builder:
         for position, run in enumerate(ledger.runs):
             steps = [step for step in self._steps if step.run == position]
             files = ledger.is_detailed(position) and _failure_folders(self._folder(position))
-            stamp = stamp_of(files, run.slower, steps)
+            stamp = stamp_of(files, run.comparison, steps)
             pages.part(run_page(run.id), stamp, partial(self._write_run, position, steps))
         self._write_history()
         earlier = ledger.lasting_slowdowns()
@@ -166,7 +166,9 @@ class _Builder:
             last_run = max(trend.runs[-1] for trend in trends.values())
             self._pages.part(trend_page(case), str(last_run), partial(self._write_trends, case, trends, last_run))
         machines = [own for kind in ledger.tracks.values() for own in kind.values()]
-        tracks = [(key, track) for own in machines for key, track in own.items() if not track.is_gone]
+        tracks = [
+            (key, track) for own in machines for key, track in own.items() if track.judgements and not track.is_gone
+        ]
         self._write(
             "history.html",
             "history.html",
@@ -179,7 +181,7 @@ class _Builder:
 
     def _write_trends(self, case: str, trends: dict[str, Trend], last_run: int) -> None:
         sections: dict[tuple[str, str], dict[str, trend_view.Plot]] = defaultdict(dict)
-        for key, trend in trends.items():
+        for key, trend in sorted(trends.items(), key=lambda item: TREND_METRICS.index(item[1].metric)):
             sections[trend.title, trend.machine][key] = trend_view.benchmark_plot(trend, self._ledger.runs)
         self._write("trends.html", trend_page(case), case=case, sections=sections, last_run=last_run)
 

@@ -79,6 +79,14 @@ class Slowdown(Struct):
     since: int  # the run that gave `before`
 
 
+class Comparison(Struct):
+    """A run's benchmarks against the last run on that machine that had each."""
+
+    compared: int = 0
+    slower: list[Slowdown] = []
+    unproven: list[Slowdown] = []  # they look slower, on too little evidence
+
+
 class Summary(Struct):
     id: str
     started: str
@@ -98,7 +106,11 @@ class Summary(Struct):
     still_failing: int = 0  # and not known
     uncovered: int = 0  # red when they last ran, and not judged by this run
     has_benchmarks: bool = False
-    slower: list[Slowdown] | None = None  # None where it was not worked out
+    comparison: Comparison | None = None  # None where it was not worked out
+
+    @property
+    def slower(self) -> list[Slowdown]:
+        return self.comparison.slower if self.comparison else []
 
     def count(self, *states: str) -> int:
         return sum(device.count(*states) for device in self.devices.values())

@@ -82,6 +82,8 @@ def follow(tracks: Tracks, runs: Sequence[Summary], results: Sequence[Result]) -
         elif track.verdict is Verdict.PASS and not track.is_idle:
             track.is_idle = True
             summary.idle.add(Entry(result.id, result.device, state_of(result), result.message[:_LONGEST_MESSAGE]))
+    for listing in (summary.broken, summary.standing, summary.fixed):
+        listing.entries.sort(key=lambda entry: (entry.state in ("known", "pass", "compiled"), entry.id))
     if not summary.partial and summary.kind == "cases":
         _mark_gone(own, runs, results)
     summary.uncovered = sum(track.judged != position and track.is_red for track in own.values())

@@ -1,5 +1,6 @@
 """Series over the history, laid out for SVG. A site has thousands, which matplotlib would take minutes over."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -50,7 +51,7 @@ def _plot(
     title: str, history: Sequence[Summary], runs: Sequence[int], values: Sequence[float], show: Callable[[float], str]
 ) -> Plot:
     is_rate = show is _percent
-    low, high = (min(min(values), 0.9), 1.0) if is_rate else (0.0, max(values) or 1.0)
+    low, high = (min(math.floor(min(values) * 10), 9) / 10, 1.0) if is_rate else (0.0, max(values) or 1.0)
     span = runs[-1] - runs[0]
     xs = [round(WIDTH * (run - runs[0]) / span) if span else WIDTH // 2 for run in runs]
     ys = [round(HEIGHT * (high - value) / (high - low)) for value in values]

@@ -53,6 +53,23 @@ def test_a_fault_in_a_real_run_loses_nothing_that_had_finished(project, history,
     assert "Unfinished: 2 passed so far" in update_site(history.root).index.read_text()
 
 
+def test_a_failure_whose_files_do_not_fit_is_still_recorded(project):
+    project.cases("@case(f32['4000'], reference=np.negative)\ndef same(x):\n    return x\n")
+    project.write(
+        "conftest.py",
+        """
+        import resource
+
+        def pytest_runtest_makereport(call):
+            if call.when == "call":
+                resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+        """,
+    )
+    run = project.pytest("cases", "--device=vmvx")
+    assert run.status == 4 and run.verdicts == {"same[vmvx]": "mismatch"}
+    assert not list(run.folder.glob("failures/*"))
+
+
 def test_two_runs_at_once_keep_their_own_results_and_both_reach_the_site(project):
     project.cases(CASES)
     command = [sys.executable, "-m", "pytest", "cases", "--device=vmvx", "-q"]
