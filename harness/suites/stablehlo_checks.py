@@ -64,7 +64,12 @@ class Lifted:
             return self.module
         with mlir.parsed(self.module) as module:
             main = mlir.functions(module)["main"]
-            for argument, array in zip(mlir.entry_block(main).arguments, self.inputs, strict=True):
+            block = mlir.entry_block(main)
+            for argument, array in zip(block.arguments, self.inputs, strict=True):
+                # Callees still expect the dynamic type, until the refinement reaches them.
+                with mlir.ir.InsertionPoint.at_block_begin(block):
+                    cast = mlir.ir.Operation.create("stablehlo.convert", [argument.type], [argument])
+                argument.replace_all_uses_except(cast.results[0], cast)
                 argument.set_type(mlir.to_mlir_type(array.dtype, array.shape))
             mlir.refresh_function_type(main)
             refined = refine_polymorphic_shapes(mlir.to_text(module).encode())

@@ -14,9 +14,10 @@ from harness.frontend.interface import Interface, as_array
 from harness.model import dtypes
 from harness.model.errors import UsageError
 from harness.model.inputs import MAX_INPUT_BYTES
-from harness.model.result import Outcome
+from harness.model.result import Outcome, Stage
 from harness.model.trial import Allowances, Call, Subject, Trial
 from harness.pipeline.cases import once
+from harness.pipeline.guard import user_code
 from harness.pipeline.runner import Pipeline
 from harness.suites.evidence import for_a_suite
 from harness.suites.not_unique import not_comparable, why_not_unique
@@ -66,7 +67,9 @@ def _trial(file: Path, pipeline: Pipeline) -> Trial:
             """Exact where the file says so. Elsewhere the file's bound, or ours if rounding alone can exceed that."""
             if all(bound is None for bound in stated) or mlir.is_quantized(lifted.module):  # XLA cannot run those
                 return stated
-            ours = pipeline.reference.allowances(lifted.static_module(), lifted.inputs, lifted.expected)
+            with user_code(Stage.REFERENCE, pipeline.settings.timeout):
+                module = lifted.static_module()
+            ours = pipeline.reference.allowances(module, lifted.inputs, lifted.expected)
             return [b if b is None or o is None else np.maximum(b, o) for b, o in zip(stated, ours, strict=True)]
 
         paths = tuple(f"result[{i}]" for i in range(len(lifted.expected)))
