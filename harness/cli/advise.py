@@ -71,6 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     from harness.bench.advisor.strategies import Advisor
     from harness.bench.advisor.wording import advice_lines
     from harness.bench.advisor.workload import make_workload
+    from harness.report import build_site
     from harness.report.advice_plot import advice_svg
 
     workload = make_workload(arguments.case, sizes)
@@ -103,4 +104,5 @@ def run(arguments: argparse.Namespace) -> int:
     writer.write_files(".", {name: text.encode() for name, text in files.items()})
     writer.finish()
     print(f"plot: {writer.folder / ADVICE_PLOT}\nfigures: {writer.folder / ADVICE_FILE}")
+    print(f"report: {build_site(arguments.results)}")
     return 0 if advice.winner else 1

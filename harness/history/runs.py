@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -89,7 +88,8 @@ class RunWriter:
             try:
                 write_folder(self.folder / relative, files)
             except OSError:  # half a reproducer is of no use, and the result needs the space
-                shutil.rmtree(self.folder / relative, ignore_errors=True)
+                for name in files:
+                    (self.folder / relative / name).unlink(missing_ok=True)
                 raise
 
     def finish(self, status: str = "finished", **facts: Any) -> None:

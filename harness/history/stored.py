@@ -15,7 +15,10 @@ from harness.model.errors import UsageError
 from harness.model.result import RESULT_FORMAT, Result
 
 _Item = TypeVar("_Item")
-_FACT_TYPES = {"versions": dict, "machine": dict, "devices": list, "flags": list, "partial": list, "arguments": list}
+_FACT_TYPES = {
+    **dict.fromkeys(("versions", "machine"), dict),
+    **dict.fromkeys(("devices", "flags", "partial", "arguments", "selection"), list),
+}
 
 
 class _Versioned(TypedDict):

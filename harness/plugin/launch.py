@@ -9,5 +9,6 @@ _EXIT_STATUS = {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: 2, pytest.Ex
 
 def run_cases(arguments: Sequence[str]) -> int:
     """Runs the shipped cases, unless the arguments name others. Returns the harness command's exit status."""
-    status = pytest.main(["-p", "harness.plugin", "--iree-shipped-cases", *arguments])
+    quiet = "-Wignore::pytest.PytestAssertRewriteWarning"  # the command imported harness before pytest could
+    status = pytest.main(["-p", "harness.plugin", quiet, "--iree-shipped-cases", *arguments])
     return _EXIT_STATUS.get(pytest.ExitCode(status), 1)

@@ -36,7 +36,7 @@ def advice_figure(advice: Advice) -> Figure:
     axes.set(xscale="log", yscale="log", xlabel="calls in all", ylabel="seconds to compile and run")
     axes.set_title(f"{advice.case} on {advice.device}, {len(advice.lengths):,} lengths", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left")
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
     return figure
 
 

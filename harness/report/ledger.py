@@ -163,6 +163,7 @@ def _summary(run: StoredRun, has_benchmarks: bool) -> Summary:
         facts = run.devices.get(name, {})
         absence = str(facts.get("absence") or "absent") if facts.get("present") is False else None
         devices[name] = DeviceTally(name in executed and not absence, absence, dict(states[name]))
+    asked = map(str, run.fields.get("selection", ()))
     return Summary(
         id=run.id,
         started=f"{run.started:%Y-%m-%d %H:%M} UTC" if run.started else "",
@@ -170,6 +171,7 @@ def _summary(run: StoredRun, has_benchmarks: bool) -> Summary:
         setup=setup_of(run),
         machine=run.machine_id,
         arguments=list(map(str, run.fields.get("arguments", ()))),
+        selection=[each for each in asked if each.lower().partition(",")[0] not in devices],
         partial=run.partial,
         is_complete=run.is_finished,
         devices=devices,

@@ -65,10 +65,10 @@ class DeviceTally(Struct):
 
     @property
     def pass_rate(self) -> float | None:
-        """Known failures count against it. What was only compiled, or skipped, does not count at all."""
+        """Known failures count against it, and skips do not count. An absent device has none."""
         passed = self.count("pass", "stale")
         judged = passed + self.failing + self.count("known")
-        return passed / judged if self.ran and judged else None
+        return passed / judged if judged and (self.ran or not (self.absence or self.count("compiled"))) else None
 
 
 class Slowdown(Struct):
@@ -94,6 +94,7 @@ class Summary(Struct):
     setup: dict[str, str]  # what could explain a change
     machine: str
     arguments: list[str]
+    selection: list[str]  # the paths and suites that were asked for
     partial: list[str]
     is_complete: bool  # whether it ran to its end
     devices: dict[str, DeviceTally] = {}

@@ -91,7 +91,7 @@ def pass_rate_plots(history: Sequence[Summary]) -> list[Plot]:
         plot = _plot(device, history, runs, values, _percent)
         alike = defaultdict(list)
         for point, run in enumerate(history[position] for position in runs):
-            alike[*run.partial, "" if run.is_complete else run.id].append(point)
+            alike[*run.selection, *run.partial, "" if run.is_complete else run.id].append(point)
         for points in alike.values():
             plot.lines.append((points, bool(history[runs[points[0]]].partial)))
             for step in exact_steps([values[point] for point in points], _LEAST_RATE_STEP):

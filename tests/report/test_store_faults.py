@@ -67,7 +67,7 @@ def test_a_failure_whose_files_do_not_fit_is_still_recorded(project):
     )
     run = project.pytest("cases", "--device=vmvx")
     assert run.status == 4 and run.verdicts == {"same[vmvx]": "mismatch"}
-    assert not list(run.folder.glob("failures/*"))
+    assert not list(run.folder.glob("failures/*/*"))
 
 
 def test_two_runs_at_once_keep_their_own_results_and_both_reach_the_site(project):

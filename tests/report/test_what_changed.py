@@ -107,9 +107,9 @@ def test_green_needs_a_pass_and_an_end(history, results, facts, colour):
 
 
 def test_a_device_that_only_compiled_has_not_run_and_has_no_pass_rate(history):
-    history.add({"a": "pass", "b": KNOWN, "c": "skipped", "a@cuda": "compiled", "b@cuda": "error"})
+    history.add({"a": "pass", "b": KNOWN, "c": "skipped", "a@cuda": "compiled", "b@cuda": "error", "a@vmvx": "error"})
     devices = history.newest().devices
-    assert [(each.ran, each.pass_rate) for each in devices.values()] == [(True, 0.5), (False, None)]
+    assert [(each.ran, each.pass_rate) for each in devices.values()] == [(True, 0.5), (False, None), (False, 0)]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,16 @@ def test_two_machines_that_disagree_are_neither_flaky_nor_news_every_night(histo
     assert [(run.newly_red, run.fixed.total) for run in ledger.runs] == [(0, 0), (1, 0), *[(0, 0)] * 4]
     assert not ledger.runs[-1].standing.entries[0].is_flaky
     assert [list(plot.runs) for plot in pass_rate_plots(ledger.runs)] == [[0, 2, 4], [1, 3, 5]]
+
+
+def test_pass_rates_of_different_selections_are_not_joined(history):
+    history.add({"a": "pass", "b": "pass"}, selection=["cases", "cpu"])
+    history.add({"c": KNOWN}, selection=["jax"])
+    history.add({"b": "error"}, selection=["cases"], partial=["-k b"])
+    history.add({"a": "pass", "b": "error"}, selection=["cases"], commit="new")
+    (plot,) = pass_rate_plots(history.build().ledger.runs)
+    assert plot.lines == [([0, 3], False), ([1], False), ([2], True)]
+    assert [(mark.run, mark.text, mark.causes) for mark in plot.marks] == [(3, "100% → 50%", ["commit none → new"])]
 
 
 def test_a_new_machine_inherits_failures_but_cannot_hide_a_relapse(history):
