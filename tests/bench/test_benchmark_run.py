@@ -33,7 +33,7 @@ def test_a_users_cases_are_measured_with_no_second_declaration(project):
             return jnp.sin(x)
     """)
     log = project.root / "log"
-    spy = project.compiler(f'echo "$(grep -o "tensor<[0-9?]*x" "$1" | sort -u | xargs) $*" >> {log}')
+    spy = project.compiler(f'echo "$(grep -o "tensor<[0-9?]*x" "$1" | head -1) $*" >> {log}')
     run = benchmark(project, "--iree-compile", spy, "--benchmark-json=out.json", "--benchmark-autosave")
     series = read_benchmarks(run.folder)
     assert run.status == 1 and run.verdicts["wrong[vmvx]"] == "mismatch", run.output

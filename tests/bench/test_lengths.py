@@ -66,6 +66,7 @@ def read_file(tmp_path):
         "length\tcount\r\n64\t2\r\n1200\t1\r\n".encode("utf-16"),
         "sep=;\nname;length;calls\ncafé, cold;64,0;2\nb;1200;1\n".encode("cp1252"),
         'Chains,2024\n\nid,n,calls,mass\n1,64.0,2,7.5\n2,"1,200",1,8\nTotal,1264,3,\n',
+        "#,length\n1,64\n# a remark\n2,64\n3,1200\n",
         ",chain length\n0,64\n1,64\n2,1.2E+03\n",
     ],
 )
@@ -80,6 +81,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read_file, data):
         ("length,calls\n", "holds no lengths"),
         ("length\n64\nmany\n", "line 3: 'many'"),
         ("length,calls\n,4\n", "line 2"),
+        ("#DIV/0!\n64\n", "line 1"),
         ("length\n64.5\n", "not a whole number"),
         ("length;calls\n1.200;1\n", "ambiguous"),
         ("length\n64\n1,200\n", "a comma in a number"),

@@ -20,6 +20,7 @@ _ITEM = re.compile(r"(\d+)(?:(?:\.\.|:|-)(\d+)(?:(?:\.\.|:)(\d+))?)?(?:[x*](\d+)
 _LENGTH_WORDS = {"length", "lengths", "len", "size", "sizes"}
 _COUNT_WORDS = {"calls", "call", "count", "counts", "frequency", "freq", "times", "occurrences"}
 _LOOKS_NUMERIC = re.compile(r"[-+]?\.?\d[\d.,' ]*(e[-+]?\d+)?", re.IGNORECASE)
+_DAMAGED_NUMBER = re.compile(r"nan|-?inf|#?n/?a|null|none|#\S+[!?]|(about|approx\.?|ca\.?|[~<>]) ?\d+", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # a line number, and its cells
 
@@ -80,7 +81,7 @@ def _from_items(items: Sequence[re.Match[str]]) -> dict[int, int]:
 
 def _from_table(path: Path, name: str) -> dict[int, int]:
     rows = _rows(path)
-    start = next((i for i, (_, cells) in enumerate(rows) if any(map(_is_numeric, cells))), len(rows))
+    start = next((i for i, (_, cells) in enumerate(rows) if _holds_data(cells)), len(rows))
     wanted = {name.lower(), *_LENGTH_WORDS}
     # Rows above the header are titles, and may hold a number, such as a year.
     headers = [i for i, (_, cells) in enumerate(rows[:50]) if _names_a_column(cells, wanted)]
@@ -111,6 +112,11 @@ def _names_a_column(cells: Sequence[str], wanted: set[str]) -> bool:
     return not any(map(_is_numeric, cells)) and any(cell.lower() in wanted for cell in cells)
 
 
+def _holds_data(cells: Sequence[str]) -> bool:
+    """A damaged first number must not pass for a header."""
+    return any(_is_numeric(cell) or _DAMAGED_NUMBER.fullmatch(cell) for cell in cells)
+
+
 def _is_numeric(cell: str) -> bool:
     return _LOOKS_NUMERIC.fullmatch(cell) is not None
 
@@ -130,7 +136,7 @@ def _rows(path: Path) -> list[Row]:
     if "\0" in text:
         raise UsageError(f"{path} is not a text file; save it as CSV")
     text = re.sub(r"[\xa0\u202f\u2009\ufffd]", " ", re.sub(r"\r\n?", "\n", text)).replace("\ufeff", "").rstrip("\x1a")
-    text = re.sub(r'(?im)^(#.*|"?sep=."?)$', "", text)
+    text = re.sub(r'(?im)^(#\s[^,;\t\n]*|"?sep=."?)$', "", text)
     unquoted = re.sub(r'"[^"]*"', "", text)
     last_lines = [line for line in unquoted.splitlines() if line.strip()][-5:]
     delimiter = next((mark for mark in "\t;|" if sum(mark in line for line in last_lines) * 2 > len(last_lines)), ",")
