@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from harness.history.failures import Failure
+from harness.history.stored_calls import store_array
 from harness.model import dtypes
 from harness.model.machine import describe_machine
 from harness.model.result import Stage
 from harness.triage.culprits import Culprit
+from harness.triage.script import operand
 
 _MOST_ELEMENTS = 64
 _LONGEST_MODULE = 30_000  # an issue holds 65,536 characters
@@ -85,13 +87,13 @@ def _commands(failure: Failure) -> Iterator[str]:
         return
     call = failure.trial.calls()[-1]
     inputs = [
-        _literal(array) or f"@reduced/call0_input{i}.npy"
-        if array.dtype.kind != "V" or _literal(array)
-        else "".join(f"{size}x" for size in array.shape) + f"bf16=@reduced/call0_input{i}.bin"
+        f"--input={literal}"
+        if (literal := _literal(array))
+        else operand(store_array(lambda name, _: f"reduced/{name}", f"call0_input{i}", array))
         for i, array in enumerate(call.inputs)
     ]
     run = ["iree-run-module", f"--device={failure.origin.target.device.driver}", "--module=reduced.vmfb"]
-    lines.append(shlex.join([*run, f"--function={call.function}", *(f"--input={each}" for each in inputs)]))
+    lines.append(shlex.join([*run, f"--function={call.function}", *inputs]))
     yield _fenced("\n".join(lines), "sh")
     for title, arrays in (("Expected", call.expected), ("Got", failure.outcome.actual)):
         if arrays and all(literals := [_literal(array) for array in arrays]):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.frontend import mlir
-from harness.frontend.mlir import ir
 from harness.model.errors import UsageError
 
 _CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
@@ -34,7 +33,7 @@ def verified(module: Any) -> str:
     """Raises UsageError if an edit has left the module invalid."""
     try:
         module.operation.verify()
-    except ir.MLIRError as error:
+    except mlir.bindings(module).MLIRError as error:
         raise UsageError(str(error)) from None
     mlir.drop_dead_functions(module)
     return mlir.to_text(module, locations=True)
@@ -64,7 +63,7 @@ def public_functions(text: str) -> list[str]:
 def as_main(text: str, entry: str) -> str:
     """The module with one public function, called @main."""
     with mlir.parsed(text) as module:
-        functions = mlir.functions(module)
+        ir, functions = mlir.bindings(module), mlir.functions(module)
         for name, function in functions.items():
             if name != entry:
                 function.attributes["sym_visibility"] = ir.StringAttr.get("private")
@@ -84,7 +83,7 @@ def _is_unused(operation: Any) -> bool:
 
 
 def _set_results(main: Any, values: Sequence[Any]) -> None:
-    old = mlir.children(main)[-1]
+    ir, old = mlir.bindings(main), mlir.children(main)[-1]
     with ir.InsertionPoint(old):
         ir.Operation.create("func.return", operands=list(values))
     old.erase()
@@ -138,7 +137,7 @@ def removable_operations(text: str, constants: bool) -> list[int]:
 def remove_operations(text: str, removed: Collection[int]) -> Edited:
     """What the other ops took from the removed ones becomes an argument, and what they gave to them a result."""
     with opened(text) as (module, main):
-        body, block = _body(main), mlir.entry_block(main)
+        ir, body, block = mlir.bindings(main), _body(main), mlir.entry_block(main)
         gone = {body[position] for position in removed}
 
         def has_user(value: Any, is_gone: bool) -> bool:
@@ -180,7 +179,7 @@ def _replace_with_block(operation: Any, block: Any, call_site: bool = False) -> 
     *moved, terminator = [op.operation for op in block.operations]
     for each in moved:
         for inner in (*mlir.walk(each), each) if call_site else ():
-            inner.location = ir.Location.callsite(inner.location, [operation.location])
+            inner.location = mlir.bindings(inner).Location.callsite(inner.location, [operation.location])
         each.move_before(operation)
     for result, value in zip(operation.results, terminator.operands, strict=True):
         result.replace_all_uses_with(value)
@@ -202,8 +201,8 @@ def inline_calls(text: str, only: int | None = None) -> Edited:
         functions = mlir.functions(module)
         for _ in range(_DEEPEST_CALL if only is None else 1):
             for call in _calls(main) if only is None else [_calls(main)[only]]:
-                callee = functions[ir.FlatSymbolRefAttr(call.attributes[_CALLEES[call.name]]).value]
-                copy = callee.clone(ir.InsertionPoint(main)).operation
+                callee = functions[call.attributes[_CALLEES[call.name]].value]
+                copy = callee.clone(mlir.bindings(main).InsertionPoint(main)).operation
                 _replace_with_block(call, mlir.entry_block(copy), call_site=True)
                 copy.erase()
         return _finished(module, main)

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -23,6 +24,11 @@ from harness.triage.search import minimise
 _BATCH = 8
 
 
+def _cause(outcome: Outcome) -> str:
+    """The signature without its element types: what fails alike for u8 and u32 is one bug."""
+    return re.sub(r"\b(u?i|b?f)\d+\b", "T", outcome.signature)
+
+
 @dataclass(frozen=True)
 class Finding:
     program: Program
@@ -37,11 +43,11 @@ class Finding:
     @property
     def name(self) -> str:
         op, element = min(self.program.ops)
-        digest = hashlib.sha256(f"{self.outcome.signature} {sorted(self.ops)}".encode()).hexdigest()[:6]
+        digest = hashlib.sha256(f"{_cause(self.outcome)} {sorted(self.ops)}".encode()).hexdigest()[:6]
         return f"{op}_{element.rstrip('_')}_{digest}"
 
     def explains(self, program: Program, outcome: Outcome, target: Target) -> bool:
-        if outcome.signature != self.outcome.signature or target.name not in self.devices:
+        if _cause(outcome) != _cause(self.outcome) or target.name not in self.devices:
             return False
         # If even an addition goes wrong in a type, no other op in that type is news.
         broken = {element for op, element in self.ops if op == "add"} if len(self.ops) == 1 else set()
@@ -111,7 +117,7 @@ class Fuzzer:
 
     def _keep(self, finding: Finding, target: Target, origin: str) -> None:
         for position, earlier in enumerate(self.findings):
-            if (earlier.outcome.signature, earlier.ops) == (finding.outcome.signature, finding.ops):
+            if (_cause(earlier.outcome), earlier.ops) == (_cause(finding.outcome), finding.ops):
                 self.findings[position] = replace(earlier, devices=earlier.devices + finding.devices)
                 self.counts["duplicate"] += 1
                 return

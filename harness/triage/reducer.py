@@ -21,6 +21,7 @@ from harness.triage import edits, resizing
 from harness.triage.edits import Edited
 from harness.triage.resizing import Resize
 from harness.triage.search import minimise
+from harness.triage.stateless import initial_state, without_state
 
 _GROSS = 1e4  # an error this many times what is allowed is as bad as any
 
@@ -85,18 +86,26 @@ class Reducer:
         self._outcome, self._original = failure.outcome, failure.trial
         self._rejected: set[str] = set()
         self._least_error = 1.0
-        self._step = ""
+        self._step = "fixed the dynamic sizes"
         self.tried = 0
         self.best: Failing | None = None
 
     def run(self) -> None:
         self._confirm()
-        steps = (self._specialise, self._drop_results, self._inline, self._remove_operations, self._take_branches)
+        self._specialise()
+        steps: dict[str, Callable[[], None]] = {
+            "dropped results": self._drop_results,
+            "inlined calls": self._inline,
+            "removed ops": self._remove_operations,
+            "took a branch": self._take_branches,
+            "skipped ops": self._skip_operations,
+            "removed constants": functools.partial(self._remove_operations, constants=True),
+            "shrank shapes": self._shrink_shapes,
+        }
         before = None
         while before is not self.best:
             before = self.best
-            for step in (*steps, self._skip_operations, self._remove_constants, self._shrink_shapes):
-                self._step = step.__name__.strip("_").replace("_", " ")
+            for self._step, step in steps.items():
                 step()
 
     @property
@@ -105,34 +114,60 @@ class Reducer:
         return self.best.program
 
     def _confirm(self) -> None:
-        trial, outcome = self._original, self._outcome
-        call = None if outcome.stage is Stage.COMPILE else trial.calls()[-1]
-        text = trial.module
-        if trial.located and edits.without_locations(trial.located()) == edits.without_locations(text):
-            text = trial.located()  # unless the module was edited since
-        entries = [call.function] if call else edits.public_functions(text)
-        seen = outcome
-        for entry in entries:
-            failing = self._judge(Program(edits.as_main(text, entry), call.inputs if call else None))
-            if (seen := failing.outcome).signature == outcome.signature:
+        seen = Outcome(Verdict.PASS, Stage.NUMERICS)
+        for program in self._starts():
+            failing = self._judge(program)
+            if failing.outcome.signature == self._outcome.signature:
                 # Otherwise the search could slip from a gross error to some op that is a little off.
                 self._least_error = math.sqrt(min(failing.worst.ratio, _GROSS)) if failing.worst else 1
                 self.best = failing
                 self._tell("confirmed")
                 return
+            seen = failing.outcome if failing.outcome.verdict.is_failure else seen
         raise UsageError(self._why_unconfirmed(seen))
 
+    def _starts(self) -> Iterator[Program]:
+        """Each function or call in which the failure may lie, as a program of its own."""
+        trial = self._original
+        text = trial.module
+        if trial.located and edits.without_locations(trial.located()) == edits.without_locations(text):
+            text = trial.located()  # unless the module was edited since
+        if self._outcome.stage is Stage.COMPILE:
+            for entry in edits.public_functions(text):
+                alone = edits.as_main(text, entry)
+                if trial.stateful:
+                    yield Program(without_state(alone).text)
+                yield Program(alone)
+        elif trial.stateful:
+            state = initial_state(text)
+            for call in trial.calls():  # an earlier call may have left a wrong state
+                pure = without_state(edits.as_main(text, call.function))
+                inputs = (*call.inputs, *(state[name] for name in pure.reads))
+                yield Program(pure.text, inputs)
+                outputs = self._pipeline.reference.evaluate(self._static(pure.text, inputs), inputs)
+                state.update(zip(pure.writes, outputs[len(call.expected) :], strict=True))
+        else:
+            call = trial.calls()[-1]
+            yield Program(edits.as_main(text, call.function), call.inputs)
+
     def _why_unconfirmed(self, seen: Outcome) -> str:
+        is_compile_only = self._outcome.stage is Stage.COMPILE
+        whole = self._pipeline.check(
+            replace(self._original, calls=list) if is_compile_only else self._original, self._target
+        )
+        if whole.signature != self._outcome.signature:
+            now = f"ends in {whole.signature}" if whole.verdict.is_failure else "passes"
+            return f"the failure does not come again. It was {self._outcome.signature}, and now the module {now}"
         if seen.verdict.is_failure:
-            return f"the failure does not come again. It was: {self._outcome.signature}. Now: {seen.signature}"
-        if self._outcome.verdict is Verdict.MISMATCH:
-            stored = self._pipeline.check(self._original, self._target)
-            if stored.verdict.is_failure:
-                return (
-                    "IREE agrees with XLA on this module, so there is no wrong op to find. What differs is the "
-                    "stored expected value: look at the case's reference=, or at JAX's export"
-                )
-        return "the failure does not come again: the module now passes. If the bug is fixed, run.sh exits 0"
+            return (
+                f"it cannot be reduced: on its own, the function ends in {seen.verdict} at {seen.stage}: {seen.message}"
+            )
+        if self._original.stateful or is_compile_only:
+            return "it cannot be reduced: no one function fails alone. Report the folder as it is, with its run.sh"
+        return (
+            "IREE agrees with XLA on this module, so there is no wrong op to find. What differs is the "
+            "stored expected value: look at the case's reference=, or at JAX's export"
+        )
 
     def _judge(self, program: Program) -> Failing:
         self.tried += 1
@@ -195,11 +230,9 @@ class Reducer:
 
     def _specialise(self) -> None:
         base, calls = self._program, self._original.calls()
-        inputs = base.inputs if base.inputs is not None or not calls else calls[0].inputs
-        if inputs is not None and (base.inputs is not None or self.tried == 1):
-            shapes = [array.shape for array in inputs]
-            if len(shapes) == len(resizing.argument_shapes(base.text)):
-                self._accept(lambda: replace(base, text=resizing.specialised(base.text, shapes)))
+        inputs = calls[0].inputs if base.inputs is None and calls else base.inputs
+        if inputs is not None and len(inputs) == len(resizing.argument_shapes(base.text)):
+            self._accept(lambda: replace(base, text=resizing.specialised(base.text, [each.shape for each in inputs])))
 
     def _drop_results(self) -> None:
         base = self._program
@@ -220,9 +253,6 @@ class Reducer:
             return self._accept_edit(base, edits.remove_operations, set(every) - set(kept))
 
         minimise(every, suffices)
-
-    def _remove_constants(self) -> None:
-        self._remove_operations(constants=True)
 
     def _take_branches(self) -> None:
         base = self._program

@@ -84,11 +84,8 @@ def _resize_attributes(operation: Any, resize: Resize) -> None:
     if operation.name != "stablehlo.constant":
         return
     old = operation.results[0].type
-    if (shape := resize.shape(old.shape)) != list(old.shape):
-        kept = resize.crop(mlir.constant_array(operation), old.shape)
-        kind = ir.RankedTensorType.get(shape, old.element_type)
-        literal = str(kept.tolist()).lower() if kept.dtype.kind == "b" else f'"0x{kept.tobytes().hex()}"'
-        operation.attributes["value"] = ir.Attribute.parse(f"dense<{literal}> : {kind}")
+    if resize.shape(old.shape) != list(old.shape):
+        operation.attributes["value"] = mlir.dense_attribute(resize.crop(mlir.constant_array(operation), old.shape))
 
 
 def specialised(text: str, given: Sequence[Sequence[int]]) -> str:

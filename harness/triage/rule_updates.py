@@ -10,8 +10,8 @@ from harness.checks.known_issues import Rule
 from harness.model.result import Outcome, Result, Stage, Verdict
 from harness.model.signature import normalise
 
-_PLACEHOLDERS = re.compile(r"(?<![A-Za-z])(?:N|PATH|tensor|vector|memref)(?![A-Za-z])|(?<!\w)_(?!\w)")
-_ENOUGH_OF_A_MESSAGE = 80
+_PLACEHOLDERS = re.compile(r"(?<![A-Za-z])(?:N|PATH|(?:tensor|vector|memref)(?![.]\w))(?![A-Za-z])|(?<!\w)_(?!\w)")
+_ENOUGH_OF_A_MESSAGE = 60
 
 
 @dataclass(frozen=True)

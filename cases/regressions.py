@@ -1,0 +1,92 @@
+"""Real failures of IREE, each reduced to a line or two. known_issues.toml has a rule for each.
+
+When a release fixes one, its case turns red as "fixed", and stays on as a regression test once the rule is removed.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from harness import bf16, c64, case, f16, f32, i32, u8, u32
+
+# Wrong numbers, and a crash.
+
+
+@case(np.float32([-2]), np.float32([3]), devices="cpu")
+def negative_base_to_a_whole_power(base, exponent):
+    return base**exponent
+
+
+@case(np.float32([1, np.nan]), devices="cpu")
+def largest_of_nan_and_a_number(x):
+    return lax.top_k(x, 1)[0]
+
+
+@case(np.zeros(2, np.float32), np.int32([2**30]), devices="cpu-sync")
+def scatter_drops_a_far_index(x, index):
+    return x.at[index].set(1.0, mode="drop")
+
+
+@case(u8["3"], devices="vulkan")
+def three_bytes_doubled(x):
+    return x + x
+
+
+@case(f16["4"], devices="vulkan")
+def halves_doubled(x):
+    return x + x
+
+
+# Valid programs that do not compile.
+
+
+@case(i32[""], i32[""], devices="cpu")
+def value_used_before_and_after_a_loop(x, step):
+    start = x * step
+    return start & lax.fori_loop(0, 3, lambda _, total: total + step, start)
+
+
+@case(u32["2"], devices="cpu")
+def unsigned_running_maximum(x):
+    return lax.cummax(x)
+
+
+@case(c64["3"], devices="cpu")
+def fourier_transform_of_three(x):
+    return jnp.fft.fft(x)
+
+
+@case(f32["3"], devices="cpu")
+def gradient_of_overlapping_maxima(x):
+    return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, (2,), (1,), "VALID").sum())(x)
+
+
+@case(f32["2,n"], dynamic={"n": [3]}, devices="cpu")
+def argsort_of_dynamic_rows(x):
+    return jnp.argsort(x, axis=1)
+
+
+@case(u32["n"], np.int32([0]), dynamic={"n": [3]}, devices="cpu")
+def unsigned_gather_from_a_dynamic_size(x, index):
+    return x[index]
+
+
+@case(f32["2,n"], np.int32([1]), dynamic={"n": [3]}, devices="cpu")
+def gather_of_dynamic_rows(x, index):
+    return x[index]
+
+
+@case(f32["1,n"], f32["n,2"], dynamic={"n": [3]}, devices="cpu")
+def one_row_times_a_dynamic_matrix(row, matrix):
+    return row @ matrix
+
+
+@case(bf16["2,2"], devices="vulkan")
+def bfloat_matrix_squared(x):
+    return x @ x
+
+
+@case(f16["2"], devices="vmvx")
+def halves_negated(x):
+    return -x
