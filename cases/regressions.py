@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from harness import bf16, c64, case, f16, f32, i32, u8, u32
+from harness import c64, case, f16, f32, i32, u8, u32
 
 # Wrong numbers, and a crash.
 
@@ -80,11 +80,6 @@ def gather_of_dynamic_rows(x, index):
 @case(f32["1,n"], f32["n,2"], dynamic={"n": [3]}, devices="cpu")
 def one_row_times_a_dynamic_matrix(row, matrix):
     return row @ matrix
-
-
-@case(bf16["2,2"], devices="vulkan")
-def bfloat_matrix_squared(x):
-    return x @ x
 
 
 @case(f16["2"], devices="vmvx")

@@ -62,7 +62,8 @@ def install_release(version: str) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".installing-", dir=folder.parent) as scratch:
         partial = Path(scratch) / version
-        _uv("install", "--target", str(partial), f"{_COMPILER}=={version}", f"{_RUNTIME}=={version}")
+        minor = ".".join(version.split(".")[:2])  # a patch release may be of the compiler alone
+        _uv("install", "--target", str(partial), f"{_COMPILER}=={version}", f"{_RUNTIME}>={minor},<={version}")
         if not compiler_in(folder).is_file():  # or another process was quicker
             shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)

@@ -1,13 +1,13 @@
 import subprocess
 
 import pytest
-from harness.pipeline.scenarios import subjects_of
 
 from harness.cli import main
 from harness.history.atomic import write_folder
 from harness.model.declaration import DECLARATIONS
 from harness.model.trial import Subject
 from harness.pipeline.runner import Pipeline
+from harness.pipeline.scenarios import subjects_of
 from harness.pipeline.settings import Settings
 from harness.triage.reproducer import failure_of, reproducer_files
 

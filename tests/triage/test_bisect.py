@@ -85,10 +85,10 @@ def test_more_than_one_variant_is_refused(project):
 
 def test_a_real_change_is_found_at_its_release(project):
     """Installs two releases, so it needs the package index."""
-    if "3.0.0" not in releases.list_releases():
+    if "3.2.0" not in releases.list_releases():
         assert not os.environ.get("CI"), "uv cannot list IREE's releases"
         pytest.skip("uv cannot list IREE's releases")
     project.cases("@case(np.float32([-2]), np.float32([3]))\ndef power(x, y): return x**y\n")
-    done = project.harness("bisect", "cases/mine.py::power", "--releases", "BEFORE,AFTER,0.0.1")
-    assert done.status == 1 and "changed at AFTER: pass -> mismatch at numerics" in done.output
+    done = project.harness("bisect", "cases/mine.py::power", "--releases", "3.2.0,3.3.0,0.0.1")
+    assert done.status == 1 and "changed at 3.3.0: pass -> mismatch at numerics" in done.output
     assert "0.0.1     untestable: it cannot be installed" in done.output
