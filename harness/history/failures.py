@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from harness.history.stored import NewerFormat
-from harness.history.stored_calls import load_call, parse_array, store_call
+from harness.history.stored_calls import load_call, parse_array, store_call, writer_to
 from harness.model.device import BUILT_IN, Device, Target
 from harness.model.errors import UsageError
 from harness.model.result import Outcome, Stage, Verdict
@@ -84,11 +84,6 @@ def failure_files(failure: Failure, calls: Sequence[Call]) -> tuple[dict[str, An
     outcome, trial = failure.outcome, failure.trial
     texts = {"log.txt": outcome.log, "source.py": failure.source}
     files: dict[str, bytes] = {}
-
-    def write(name: str, data: bytes) -> str:
-        files[name] = data
-        return name
-
     if trial:
         texts |= {"module.mlir": trial.module, "located.mlir": trial.located() if trial.located else ""}
     manifest = {
@@ -102,7 +97,7 @@ def failure_files(failure: Failure, calls: Sequence[Call]) -> tuple[dict[str, An
         "stateful": bool(trial and trial.stateful),
         "tolerance": trial.tolerance if trial else (None, None),
         "calls": [
-            store_call(write, f"call{number}", call, outcome.actual if number == len(calls) - 1 else ())
+            store_call(writer_to(files), f"call{number}", call, outcome.actual if number == len(calls) - 1 else ())
             for number, call in enumerate(calls)
         ],
     }

@@ -16,6 +16,14 @@ Write = Callable[[str, bytes], str]  # takes a proposed file name and the data, 
 Read = Callable[[str], bytes]
 
 
+def writer_to(files: dict[str, bytes], prefix: str = "") -> Write:
+    def write(name: str, data: bytes) -> str:
+        files[prefix + name] = data
+        return prefix + name
+
+    return write
+
+
 def store_array(write: Write, stem: str, array: np.ndarray) -> dict[str, Any]:
     """As .npy, or as raw .bin for bfloat16, which that format lacks. iree-run-module reads both."""
     if array.dtype.kind == "V":

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from harness.history.failures import Failure
-from harness.history.stored_calls import store_array
+from harness.history.stored_calls import store_array, writer_to
 from harness.model import dtypes
 from harness.model.machine import describe_machine
 from harness.model.result import Stage
@@ -89,7 +89,7 @@ def _commands(failure: Failure) -> Iterator[str]:
     inputs = [
         f"--input={literal}"
         if (literal := _literal(array))
-        else operand(store_array(lambda name, _: f"reduced/{name}", f"call0_input{i}", array))
+        else operand(store_array(writer_to({}, "reduced/"), f"call0_input{i}", array))
         for i, array in enumerate(call.inputs)
     ]
     run = ["iree-run-module", f"--device={failure.origin.target.device.driver}", "--module=reduced.vmfb"]

@@ -16,6 +16,7 @@ _TYPES = {name: getattr(spec, name).dtype for name in ("f32", "f16", "bf16", "f6
 _TYPES |= {f"{sign}{bits}": getattr(spec, f"{sign}{bits}").dtype for sign in "iu" for bits in (8, 16, 32, 64)}
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}
 _COMMON = ["f32"] * 9 + ["i32"] * 3
+_COMMON_TYPES = {"f": "f32", "i": "i32", "u": "u32"}
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 13, 17, 33)
 _DYNAMIC_SIZES = [1, 6]
 _MOST_ELEMENTS = 4096
@@ -138,6 +139,10 @@ class Program:
         values = [value if value in kept else replace(value, expression="") for value in self.values]
         return replace(self, values=tuple(value for value in values if value.expression or value.name in needed))
 
+    def in_common_types(self) -> "Program":
+        """With 32-bit arguments of the same kinds: a bug that shows there too is no bug of one type."""
+        return replace(self, values=tuple(replace(v, type=_COMMON_TYPES.get(v.kind, v.type)) for v in self.values))
+
     def simplifications(self) -> list["Program"]:
         """Programs that might fail alike and say less. The first are a bare addition, for a type that is broken."""
         types = {value.type: value for value in self.values if not value.expression and value.op != "mask"}
@@ -148,7 +153,7 @@ class Program:
         ]
         is_dynamic = self.size is None and any(isinstance(dim, str) for value in self.values for dim in value.dims)
         fixed = [replace(self, size=size) for size in _DYNAMIC_SIZES if is_dynamic]
-        plain = [replace(self, edges=False)] if self.edges else []
+        plain = [each for each in (self.in_common_types(), replace(self, edges=False)) if each != self]
         return [*(sums if {op for op, _ in self.ops} != {"add"} else ()), *fixed, *plain]
 
     def source(self, name: str, devices: Sequence[str] = ()) -> str:

@@ -51,7 +51,8 @@ class Finding:
             return False
         # If even an addition goes wrong in a type, no other op in that type is news.
         broken = {element for op, element in self.ops if op == "add"} if len(self.ops) == 1 else set()
-        return self.ops <= program.ops or any(value.type in broken for value in program.values)
+        ops = program.ops | program.in_common_types().ops
+        return self.ops <= ops or any(value.type in broken for value in program.values)
 
 
 def _subject(program: Program, name: str = "generated", file: Path | None = None, source: str = "") -> Subject:

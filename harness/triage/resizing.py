@@ -94,6 +94,10 @@ def specialised(text: str, given: Sequence[Sequence[int]]) -> str:
         return text
     with opened(text) as (module, main):
         for argument, shape in zip(mlir.entry_block(main).arguments, given, strict=True):
+            # Its users still expect the dynamic type, until the refinement reaches them.
+            with ir.InsertionPoint.at_block_begin(mlir.entry_block(main)):
+                cast = ir.Operation.create("stablehlo.convert", [argument.type], [argument])
+            argument.replace_all_uses_except(cast.result, cast)
             _set_shape(argument, shape)
         mlir.refresh_function_type(main)
         return _refined(module)

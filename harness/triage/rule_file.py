@@ -1,7 +1,6 @@
 """Edits a file of known issues. Its comments, order, encoding and line ends stay as they are."""
 
 import codecs
-import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,7 +47,7 @@ def edited_rules(text: str, removed: Collection[int], added: Sequence[Mapping[st
 def _table(rule: Mapping[str, Any]) -> str:
     table = tomlkit.table()
     for key, value in rule.items():
-        is_regular_expression = isinstance(value, str) and "\\" in value and not re.search(r"['\x00-\x1f]", value)
+        is_regular_expression = isinstance(value, str) and "\\" in value and value.isprintable() and "'" not in value
         table[key] = tomlkit.string(value, literal=True) if is_regular_expression else value
         if isinstance(value, list) and len(str(value)) > 100:
             table[key].multiline(True)

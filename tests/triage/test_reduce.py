@@ -55,7 +55,7 @@ def test_minimise_prefers_the_first_of_two_causes():
 
 def test_a_compile_error_among_200_ops_comes_down_to_one(failed, project, command, run_sh):
     compiler = project.compiler("""if grep -q stablehlo.sine "$1"; then echo 'error: no sine today'; exit 1; fi""")
-    folder = failed(case(f32["6,10"], static={"steps": 10})(planted), "vmvx", compiler=compiler)
+    folder = failed(case(f32["6,10"], static={"steps": 11})(planted), "vmvx", compiler=compiler)
     assert edits.count_operations((folder / "module.mlir").read_text()) >= 200
     status, output = command("reduce", folder)
     assert status == 0 and ops_in(folder) == ["sine"]

@@ -15,7 +15,7 @@ from harness import Program, bf16, case, f32, i32, scenario
 from harness.checks.numerics import compare_array, stated_allowance
 from harness.history.atomic import write_folder
 from harness.history.failures import read_failure
-from harness.history.stored_calls import store_array
+from harness.history.stored_calls import store_array, writer_to
 from harness.model import dtypes
 from harness.model.device import BUILT_IN
 from harness.model.errors import UsageError
@@ -92,7 +92,7 @@ def test_a_wrong_shape_or_dtype_with_the_right_bytes(failed, miscompiler, run_sh
     assert run_sh(folder, fixed=True)[0] == 0
 
 
-@pytest.mark.parametrize("ir", [{"flow": "CHECK-COUNT-1: math.sin"}, {"asm": "CHECK-NOT: div"}])
+@pytest.mark.parametrize("ir", [{"flow": "CHECK-COUNT-1: math.sin"}, {"asm": "CHECK-NOT: {{divps|fdiv}}"}])
 def test_a_failed_ir_pattern(failed, miscompiler, run_sh, ir):
     @case(f32["8"], f32["8"], ir=ir)
     def product(x, y):
@@ -154,7 +154,7 @@ def test_the_check_agrees_with_the_harness_in_every_dtype(tmp_path):
     files, outputs, arrays = {}, [], []
 
     def stored(array):
-        return store_array(lambda name, data: files.setdefault(name, data) and name, f"array{len(files)}", array)
+        return store_array(writer_to(files), f"array{len(files)}", array)
 
     for dtype in map(dtypes.from_mlir_name, names):
         if dtypes.is_inexact(dtype):

@@ -14,8 +14,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.history.failures import store_array
 from harness.history.stored import read_run
+from harness.history.stored_calls import store_array, writer_to
 from harness.model.device import BUILT_IN
 from harness.model.errors import StageError
 from harness.model.trial import Subject
@@ -35,7 +35,7 @@ def baseline_job(pipeline: Pipeline, subject: Subject, folder: Path) -> Job:
         files = {"module.mlir": trial.module.encode()}
         commands.append([f"{tools}/iree-compile", "module.mlir", *BASE_FLAGS, *BUILT_IN["cpu"].flags, "-o", "m.vmfb"])
         for call in trial.calls():
-            inputs = [f"--input={operand(store_array(files, f'input{i}', x))}" for i, x in enumerate(call.inputs)]
+            inputs = [operand(store_array(writer_to(files), f"input{i}", x)) for i, x in enumerate(call.inputs)]
             outputs = [f"--output=@output{i}.bin" for i in range(len(call.expected))]
             run = ["--device=local-task", "--module=m.vmfb", "--function=main"]
             commands.append([f"{tools}/iree-run-module", *run, *inputs, *outputs])
