@@ -1,0 +1,129 @@
+"""pytest runs as users type them."""
+
+import json
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+DOUBLE = '@case(f32["4"])\ndef double(x): return x * 2\n'
+
+
+def test_a_run_on_every_device_that_is_present(project, target):
+    target("vulkan")
+    project.cases(DOUBLE)
+    run = project.pytest("cases")
+    assert run.status == 0
+    assert {f"double[{name}]": "pass" for name in ("cpu", "cpu-sync", "vmvx", "vulkan")}.items() <= run.verdicts.items()
+    expected = {"format": 1, "id": "cases/mine.py::double[cpu]", "case": "double", "stage": "numerics", "known": False}
+    assert expected.items() <= run.results[0].items()
+    facts = json.loads((run.folder / "run.json").read_text())
+    assert (facts["status"], facts["partial"]) == ("finished", [])
+    assert facts["versions"]["iree_compiler"]
+    assert "reports/index.html" in run.output
+    assert "double" in (project.root / "reports/index.html").read_text()
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="Metal is present")
+def test_an_absent_device_is_compiled_for_and_never_passes(project):
+    project.cases(DOUBLE)
+    run = project.pytest("cases", "--device", "METAL")
+    assert (run.status, run.verdicts) == (0, {"double[metal]": "compiled"})
+    assert "nothing ran on metal" in run.output
+    assert "1 skipped" in run.output
+    for more in ([], ["-n", "1"]):
+        required = project.pytest("cases", "--device", "metal", "--require-device", *more)
+        assert required.status != 0
+        assert "metal is absent" in required.output
+
+
+def test_xdist_and_junit(project):
+    project.cases(DOUBLE + 'wrong = case(f32["n"], sizes={"n": [4, 5]}, reference=np.abs)(lambda x: x * 2)')
+    run = project.pytest("cases", "--device=vmvx", "-n", "2", "--junitxml=junit.xml", "--results=out", results="out")
+    assert run.verdicts == {"double[vmvx]": "pass", "wrong[n4-vmvx]": "mismatch", "wrong[n5-vmvx]": "mismatch"}
+    assert len(list(project.root.glob("out/runs/*"))) == 1
+    failure = ElementTree.parse(project.root / "junit.xml").find(".//failure").text
+    script = failure.rpartition("reproduce: sh ")[2]
+    assert (project.root / script).is_file()
+
+
+def test_which_files_are_searched_and_a_broken_one_stops_no_other(project):
+    project.cases(DOUBLE, "cases/deep/random.py")
+    project.cases(DOUBLE, "cases/other/random.py")
+    project.cases(DOUBLE + "def test_plain(): assert double(2) == 4", "cases/test_mixed.py")
+    project.cases(DOUBLE, "named.py")
+    project.cases("from sibling import double", "cases/importer.py")
+    project.cases(DOUBLE, "cases/sibling.py")
+    project.write("cases/broken.py", "import no_such_module")
+    project.cases('shape = case(f32["3x4"])(jnp.abs)', "cases/shape.py")
+    project.cases(
+        """
+        sizeless = case(f32["n"])(jnp.abs)
+        elsewhere = case(f32["4"], devices="cuda")(jnp.abs)
+        marked = case(f32["4"], marks=pytest.mark.skip(reason="later"))(jnp.abs)
+        downloads = case(lazy(lambda: 1 / 0), marks="download")(jnp.abs)
+        """
+    )
+    run = project.pytest("cases", "named.py", "--device", "vmvx")
+    assert {line["id"]: line["verdict"] for line in run.results} == {
+        "cases/broken.py::broken": "error",
+        "cases/deep/random.py::double[vmvx]": "pass",
+        "cases/mine.py::sizeless": "error",
+        "cases/mine.py::elsewhere[vmvx]": "skipped",
+        "cases/mine.py::marked[vmvx]": "skipped",
+        "cases/other/random.py::double[vmvx]": "pass",
+        "cases/shape.py::shape": "error",
+        "cases/sibling.py::double[vmvx]": "pass",
+        "cases/test_mixed.py::double[vmvx]": "pass",
+        "named.py::double[vmvx]": "pass",
+    }
+    assert "3 failed, 6 passed, 2 skipped" in run.output
+    assert "cannot import shape.py:4: malformed shape '3x4'" in run.output
+    assert "Traceback" not in run.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--device", "tpu"], "Valid: cpu, cpu-sync, vmvx, vulkan, cuda, hip, metal"),
+        (["--results", "cases/mine.py/out"], "cannot write to the results folder"),
+        (["--known-issues", "missing.toml"], "cannot read"),
+        (["--iree-compile", "nowhere"], "cannot find the executable"),
+        (["--compile-flag", "--iree-nonsense"], "refuses a --compile-flag"),
+        (["--case-timeout", "0"], "not a number above 0"),
+        (["--shard", "3/2"], "I from 1 to N"),
+        (["--suite", "stablehlo:nowhere"], "there is no folder"),
+        (["--suite", "onnx"], "unknown suite"),
+    ],
+)
+def test_a_bad_option_gets_one_message(project, arguments, message):
+    project.cases(DOUBLE)
+    run = project.harness("run", "cases", *arguments)
+    assert (run.status, run.output.count(message)) == (2, 1)
+    assert "Traceback" not in run.output
+
+
+def test_a_broken_known_issues_file_gets_one_message(project):
+    project.cases(DOUBLE)
+    project.write("cases/known_issues.toml", "[[issue]\n")
+    run = project.pytest("cases")
+    assert (run.status, run.output.count("known_issues.toml is not valid TOML")) == (4, 1)
+
+
+def test_a_strangers_pytest_is_left_alone(project):
+    project.write(
+        "conftest.py", "def pytest_addoption(parser): parser.addoption('--device'); parser.addoption('--sample')"
+    )
+    project.write("cases/data.py", "raise SystemExit('imported')")
+    project.write(
+        "test_theirs.py",
+        """
+        import sys
+        def test_it(request):
+            assert request.config.getoption("--device") == "iPhone 11"
+            assert not {"jax", "numpy", "pandas"} & set(sys.modules)
+        """,
+    )
+    run = project.pytest("--device", "iPhone 11", "--iree-device", "cpu")
+    assert run.status == 0, run.output
+    assert not (project.root / "reports").exists()
