@@ -41,7 +41,7 @@ def attention_sweep(queries, keys, values):
     return jax.nn.softmax(queries @ keys.T / 4) @ values
 
 
-@case(u32["64"], static={"depth": [32, 64, 97, 128, 195, 256, 389, 512]}, devices=NATIVE, marks="sweep")
+@case(u32["64"], static={"depth": [16, 32, 45, 64, 97, 128, 195, 256]}, devices=NATIVE, marks="sweep")
 def unrolled_loop_sweep(state, *, depth):
     """Rounds of a hash. JAX unrolls a Python loop, so the program grows with its depth."""
     for round_ in range(depth):
