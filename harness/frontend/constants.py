@@ -106,6 +106,11 @@ def _markers(operation: Any) -> list[tuple[str, Any]]:
 
 def _named(module: Any) -> dict[str, Constant]:
     markers = _markers(module.operation)
+    for name, marker in markers:
+        try:
+            mlir.tensor_type(marker.operands[0].type)
+        except UsageError as error:
+            raise UsageError(f"the constant {name!r} cannot be named: {error}") from None
     values = [(name, folding.literal(marker.operands[0])) for name, marker in markers]
     computed = {name for name, value in values if value is None}
     known = [(name, value) for name, value in values if value is not None]

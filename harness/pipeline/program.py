@@ -129,7 +129,7 @@ class Program:
             return frame.read(name) if name in class_info.globals else object.__getattribute__(self, name)
         if name in class_info.functions:
             return vars(self)[_INFO].caller(name)
-        if name in class_info.globals:
+        if name in vars(self)[_INFO].class_info.traced.state_names:
             raise AttributeError(f"{name} lives in the compiled module; read it with a method that returns self.{name}")
         return object.__getattribute__(self, name)
 

@@ -202,6 +202,7 @@ def test_a_wrong_call_is_refused(everything, call, complaint):
 
 def test_state_is_out_of_reach_from_outside():
     instance = TrivialKernel()
+    assert Everything().width == 3  # a number that nothing stores to is no state
     with pytest.raises(AttributeError, match="lives in the compiled module"):
         instance._x  # noqa: B018
     with pytest.raises(AttributeError, match="only a Program's exported methods"):

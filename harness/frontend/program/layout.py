@@ -199,6 +199,16 @@ class Layout:
     def globals(self) -> list[Slot]:
         return [slot for slot in self.slots if not slot.is_number]
 
+    @property
+    def state_names(self) -> frozenset[str]:
+        held = set(self.globals)
+        trees = self.attributes.items()
+        return frozenset(
+            name
+            for name, tree in trees
+            if any(isinstance(leaf, Slot) and leaf in held for leaf in jax.tree.leaves(tree))
+        )
+
 
 def _slot(symbol: str, title: str, leaf: Any, declaration: GlobalDeclaration) -> Slot:
     dtype, shape = dtype_of(leaf, f"the global {title}"), _fixed_sizes(leaf)

@@ -90,6 +90,7 @@ class Traced:
     text: str
     slots: Sequence[Slot]
     methods: Mapping[str, Method]
+    state_names: frozenset[str]  # the attributes that hold a global, and not just Python numbers
 
     def initial_state(self) -> dict[Slot, Any]:
         return {slot: slot.initial for slot in self.slots if slot.initial is not None}
@@ -111,4 +112,4 @@ def trace_class(cls: type, export_name: str) -> Traced:
             )  # nobody's helper, so it was meant as an entry point: says what it lacks
     methods = {name: Method(f"{cls.__name__}.{name}", pure) for name, pure in pures.items()}
     parts = [Part(name, each.text, each.pure.reads, each.pure.writes) for name, each in methods.items()]
-    return Traced(assemble(export_name, layout.globals, parts), layout.globals, methods)
+    return Traced(assemble(export_name, layout.globals, parts), layout.globals, methods, layout.state_names)
