@@ -113,7 +113,7 @@ class Ledger(Struct):
                 if (key := _trend_key(change.after, machine)) in sources
             ]
 
-        return Comparison(len(sources), slowdowns(changes.regressions), slowdowns(changes.unproven))
+        return Comparison(len(sources), _newest_first(slowdowns(changes.regressions)), slowdowns(changes.unproven))
 
     def steps(self) -> list[Slowdown]:
         """Every step of every benchmark, up or down, the newest first."""

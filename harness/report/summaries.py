@@ -27,7 +27,7 @@ def state_of(result: Result) -> str:
     """The verdict, unless a known issue covers the failure ("known") or claims one that did not happen ("stale")."""
     if result.fixed:
         return "stale"
-    return "known" if result.known and result.verdict.is_failure else result.verdict.value
+    return "known" if result.known and result.verdict.is_failure else str(result.verdict)
 
 
 class Entry(Struct):

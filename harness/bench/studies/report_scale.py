@@ -67,15 +67,16 @@ def write_history(results: Path, nights: range, cases: int) -> None:
         (folder / BENCHMARKS_FILE).write_text(_benchmarks(release, rng))
 
 
-def _measure(*arguments: str) -> tuple[float, float]:
-    """Seconds, and peak MB."""
+def _measure(*arguments: str) -> tuple[float, float, float]:
+    """Wall seconds, CPU seconds and peak MB."""
     started = time.perf_counter()
     process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise SystemExit(f"the build ended with status {process.returncode}")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak
 
 
 def main() -> int:
@@ -83,16 +84,17 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=365)
     parser.add_argument("--cases", type=int, default=5000, help="results in each run")
     arguments = parser.parse_args()
-    print("runs  build s  peak MB  index.html MB  one more run s")
+    print("runs  wall s  CPU s  peak MB  index.html MB  CPU s for one more run")
     costs = []
     for runs in (max(arguments.runs // 10, 1), arguments.runs):
         with tempfile.TemporaryDirectory() as folder:
             write_history(Path(folder), range(runs), arguments.cases)
-            seconds, memory = _measure("-m", "harness", "report", folder)
+            seconds, cpu, memory = _measure("-m", "harness", "report", folder)
             size = (Path(folder) / "index.html").stat().st_size / 1e6
             write_history(Path(folder), range(runs, runs + 1), arguments.cases)
-            print(f"{runs:4} {seconds:8.1f} {memory:8.0f} {size:14.2f} {_measure('-c', _UPDATE, folder)[0]:15.1f}")
-            costs.append(seconds / runs)
+            update = _measure("-c", _UPDATE, folder)[1]
+            print(f"{runs:4} {seconds:7.1f} {cpu:6.1f} {memory:8.0f} {size:14.2f} {update:23.1f}")
+            costs.append(cpu / runs)
     is_met = seconds < 60 and memory < 1000 and size < 2 and costs[1] <= costs[0]
     print("under 60 s, 1 GB and 2 MB, and no worse than linear:", "yes" if is_met else "NO")
     return 0 if is_met else 1
