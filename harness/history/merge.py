@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.checks.selection import parse_shard
 from harness.history.runs import BENCHMARKS_FILE, RunWriter, new_run_id, run_folder
-from harness.history.stored import StoredRun, list_runs, read_lines, read_run
+from harness.history.stored import RunFacts, StoredRun, list_runs, read_lines, read_run
 from harness.model.benchmark import BENCHMARK_FORMAT
 from harness.model.errors import UsageError
 
@@ -52,10 +52,15 @@ def merge_shards(folders: Sequence[Path], results: Path) -> Merged:
     return Merged(writer.folder, len(lines), sum(result.is_red for result in lines), gaps)
 
 
+def _part(run: RunFacts) -> str:
+    """The replay of a whole bundle is its own only shard."""
+    return str(run.fields.get("shard") or ("1/1" if "bundle" in run.fields else ""))
+
+
 def _shard(run: StoredRun) -> tuple[int, int]:
-    if not run.fields.get("shard"):
+    if not _part(run):
         raise UsageError(f"{run.folder} is not a shard: it was run without --shard")
-    return parse_shard(str(run.fields["shard"]))
+    return parse_shard(_part(run))
 
 
 def _shards_in(folder: Path) -> list[StoredRun]:
@@ -65,7 +70,7 @@ def _shards_in(folder: Path) -> list[StoredRun]:
     def refuse(error: UsageError) -> None:
         raise error
 
-    newest = {run.fields["shard"]: run.folder for run in list_runs(folder, refuse) if run.fields.get("shard")}
+    newest = {_part(run): run.folder for run in list_runs(folder, refuse) if _part(run)}
     if not newest:
         raise UsageError(f"{folder} holds no run that was made with --shard")
     return [read_run(each) for each in newest.values()]

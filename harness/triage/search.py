@@ -60,8 +60,8 @@ def budget(seconds: float) -> Iterator[Ending]:
     previous = {number: signal.signal(number, stop) for number in (signal.SIGALRM, signal.SIGTERM, signal.SIGINT)}
     try:
         try:
-            # It rings again each second: an exception that is raised in a finaliser is lost.
-            signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 1)
+            # It rings again later: an exception that is raised in a finaliser is lost.
+            signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 10)
             yield ending
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)

@@ -119,8 +119,8 @@ def test_a_host_with_only_the_runtime_gives_the_verdicts_as_a_normal_run(
     assert not run.partial and all(run.devices[device]["present"] for device in devices) and run.versions["jax"]
     for case in ("slightly_wrong", "refused"):
         assert run_sh(folder / results[case, "cpu"].failure)[0] == 1
-    assert command("report", tmp_path / "reports")[0] == 0
-    assert "slightly_wrong" in (tmp_path / "reports" / "index.html").read_text()
+    assert f"merged {len(results)} results" in command("merge", folder, "-o", tmp_path / "home")[1]
+    assert "slightly_wrong" in (tmp_path / "home" / "index.html").read_text()
 
 
 def test_an_artifact_is_really_run(bundle, tmp_path, command):

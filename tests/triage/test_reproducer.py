@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 
 import jax.numpy as jnp
@@ -62,6 +63,15 @@ def test_a_compiler_that_crashes_writes_nothing_or_hangs(failed, project, run_sh
     assert run_sh(folder)[0] == status
     project.compiler("echo IREE > out/module.vmfb; exit 0")  # instant, so that a loaded machine cannot time out
     assert run_sh(folder)[0] == 0
+
+
+def test_a_compiler_that_eats_memory(failed, project, run_sh):
+    hog = f"{sys.executable} -c 'import time; held = b\"x\" * 2**30; time.sleep(60)' || exit 1"
+    folder = failed(sine(), compiler=project.compiler(hog), memory_limit=2**29)
+    assert "memory limit" in read_failure(folder).outcome.message
+    status, output = run_sh(folder)
+    assert status and "MemoryError" in output
+    assert run_sh(folder, fixed=True)[0] == 0
 
 
 def test_a_program_that_hangs(failed, miscompiler, run_sh):
