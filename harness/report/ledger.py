@@ -5,6 +5,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Struct
@@ -151,13 +152,13 @@ def _scatter(samples: Sequence[float]) -> float:
 
 def _summary(run: StoredRun, has_benchmarks: bool) -> Summary:
     states: dict[str, Counter[str]] = defaultdict(Counter)
-    for (device, state), count in Counter((result.device, state_of(result)) for result in run.results).items():
-        states[device][state] = count
-    executed = {
-        result.device
-        for result in run.results
-        if result.verdict is Verdict.PASS or (result.stage in _EXECUTED and result.verdict.is_failure)
-    }
+    kinds = list(map(attrgetter("device", "verdict", "stage", "known", "fixed"), run.results))
+    examples, executed = dict(zip(kinds, run.results, strict=True)), set()
+    for kind, count in Counter(kinds).items():
+        result = examples[kind]
+        states[result.device][state_of(result)] += count
+        if result.verdict is Verdict.PASS or (result.stage in _EXECUTED and result.verdict.is_failure):
+            executed.add(result.device)
     devices = {}
     for name in sorted(states):
         facts = run.devices.get(name, {})

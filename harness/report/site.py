@@ -1,8 +1,9 @@
 """Builds the site from the stored runs."""
 
 import contextlib
+import gc
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -42,7 +43,8 @@ def build(results: Path, reuse: bool) -> Site:
     run_folders(results)  # refuses a wrong folder before anything is written into it
     try:
         with open_pages(results, reuse) as pages:
-            unlisted = _update_ledger(results, pages)
+            with _no_cycle_collection():
+                unlisted = _update_ledger(results, pages)
             refusals = [*unlisted, *pages.memory.refusals]
             if not pages.memory.ledger.runs:
                 raise UsageError(f"{results} holds no run that can be read: " + "; ".join(text for text, _ in refusals))
@@ -51,6 +53,18 @@ def build(results: Path, reuse: bool) -> Site:
         raise UsageError(f"cannot write the report into {results}: {error.strerror or error}") from None
     damaged, refused = ([text for text, is_newer in refusals if is_newer is wanted] for wanted in (False, True))
     return Site(results / "index.html", pages.memory.ledger, damaged, refused, markdown)
+
+
+@contextlib.contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles. Searching them for some would take a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _run_stamp(folder: Path) -> str:

@@ -75,7 +75,10 @@ def follow(tracks: Tracks, runs: Sequence[Summary], results: Sequence[Result]) -
         if (track := own.get(key)) is None:
             track = own[key] = _borrowed(others, key)
         track.seen, track.is_gone = position, False
-        if result.verdict.is_failure:
+        if track.state == result.verdict == "pass" and not result.fixed:  # nearly every result, so it takes no call
+            track.judged = track.last_pass = track.last_compile = position
+            track.judgements, track.is_idle = track.judgements + 1, False
+        elif result.verdict.is_failure:
             _fail(track, key, result, runs)
         elif _is_evidence(track, result.verdict):
             _succeed(track, key, result, runs, others)
