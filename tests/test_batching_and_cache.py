@@ -32,13 +32,12 @@ PATTERNED = subjects(case(f32["7"], ir={"flow": "CHECK-COUNT-1: flow.executable 
 def run(project, target):
     """Judges cases as one run would, and returns their verdicts and the number of compiles."""
     log = project.root / "compiles"
-    compiler = project.compiler(f"echo >> {project.root}/$LOG")
+    compiler = project.compiler(f"echo >> {log}")
 
     def judge_all(*cases, **settings):
         log.write_text("")
         queue = [subject for each in cases for subject in each]
-        with pytest.MonkeyPatch.context() as patch, Pipeline(Settings(compiler=compiler, **settings)) as pipeline:
-            patch.setenv("LOG", log.name)
+        with Pipeline(Settings(compiler=compiler, **settings)) as pipeline:
             verdicts = [pipeline.judge(s, target("vmvx"), queue[i + 1 :]).verdict for i, s in enumerate(queue)]
         return verdicts, len(log.read_text())
 

@@ -92,13 +92,16 @@ class Compiler:
 
     @functools.cached_property
     def _identity(self) -> str:
-        """Changes when the executable, its libraries, or a file that a flag or a wrapper script names does."""
+        """Changes when the executable, its libraries, a file that a flag names, or a program in a wrapper does."""
         real = self.path.resolve()
         named = [flag.partition("=")[2] or flag.removeprefix("@") for flag in self.extra_flags]
         with real.open("rb") as file:
             start = file.read(2**16)
         if start.startswith(b"#!"):
-            named += [*re.findall(r"/[\w.+/-]+", start.decode(errors="replace")), str(stock_tool("iree-compile"))]
+            # Only the programs: a log that the script writes would change the key with every compile.
+            paths = re.findall(r"/[\w.+/-]+", start.decode(errors="replace"))
+            named += [path for path in paths if path.endswith(".py") or os.access(path, os.X_OK)]
+            named.append(str(stock_tool("iree-compile")))
         files = [real, *(Path(name) for name in named if os.path.isfile(name))]  # noqa: PTH113  (never raises)
         for tool in [file.resolve() for file in files if file == real or file.name == "iree-compile"]:
             for pattern in ("*IREECompiler*", "../lib/*IREECompiler*", "iree-lld"):
