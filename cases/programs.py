@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from harness import Program, f32, i32, lazy, named_constant, scenario
+from harness import Program, f32, i32, lazy, named_constant, scenario, u8
 
 
 def normal(seed, *shape, scale=1.0):
@@ -31,6 +31,19 @@ def counter(program):
     assert [program.add(amount) for amount in (1, 2, -7)] == [1, 3, -4]
     program.reset()
     assert program.add(5) == 5
+
+
+class ByteCounters(Program):
+    _counts = np.array([200, 255], np.uint8)
+
+    def add(self, amount=Program.like(u8[""])):
+        self._counts = self._counts + amount
+        return self._counts
+
+
+@scenario(ByteCounters)
+def byte_counters(program):
+    assert program.add(2).tolist() == [202, 1]
 
 
 class Params(NamedTuple):

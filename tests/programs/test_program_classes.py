@@ -10,7 +10,20 @@ import pytest
 from jax import lax
 
 import harness
-from harness import IREE, Program, StageError, UsageError, f32, i32, i64, kernel, like, named_constant, store_global, u8
+from harness import (
+    IREE,
+    Program,
+    StageError,
+    UsageError,
+    f32,
+    i32,
+    i64,
+    kernel,
+    like,
+    named_constant,
+    store_global,
+    u32,
+)
 from harness.model.device import BUILT_IN
 
 Params = namedtuple("Params", "x b")
@@ -72,7 +85,7 @@ def test_the_other_names_of_iree_jax(tmp_path):
     assert binary.run(ONES).to_host()[0, 0] == 5
     assert [each.to_host()[0, 0] for each in binary.get_params()] == [5, 1]
     Program.get_compiled_artifact(instance).save(tmp_path / "m.vmfb")
-    assert b"IREE" in (tmp_path / "m.vmfb").read_bytes() and b"IREE" in binary.compiled_artifact
+    assert b"IREE" in (tmp_path / "m.vmfb").read_words() and b"IREE" in binary.compiled_artifact
 
 
 @pytest.mark.parametrize(
@@ -98,7 +111,7 @@ class Base(Program):
 class Everything(Base):
     _cache = {"k": ZEROS, "v": ZEROS, "steps": 0, "name": "cache"}  # noqa: RUF012
     _blank = Program.export_global(X + 1, export_name="blank")
-    _bytes = Program.export_global(np.array([200, 255], np.uint8), initialize=True)
+    _words = Program.export_global(np.array([2**31, 2**32 - 1], np.uint32), initialize=True)
     _rows = Program.export_global(jax.ShapeDtypeStruct((-1, 3), np.float32))
     _activation = staticmethod(jnp.abs)
     width = 3
@@ -119,9 +132,9 @@ class Everything(Base):
         store_global(self._total, self._total + jnp.ones(self.width))
         return self._total, self._blank
 
-    def wrap(self, step=u8[""]):
-        self._bytes = self._bytes + step
-        return self._bytes
+    def wrap(self, step=u32[""]):
+        self._words = self._words + step
+        return self._words
 
     def keep(self, rows=like(TWO_OR_MORE_ROWS)):
         self._rows = rows
@@ -166,7 +179,7 @@ def test_a_tree_with_one_array_twice_and_a_python_number(everything):
 
 
 def test_unsigned_state(everything):
-    equal(everything.wrap(2), [202, 1])
+    equal(everything.wrap(2), [2**31 + 2, 1])
 
 
 def test_kernels_with_static_arguments_and_as_entry_points(everything):
@@ -192,7 +205,7 @@ def test_state_of_open_size(everything):
         (lambda p: p.add(X, X), r"takes \(x\)"),
         (lambda p: p.add(X[:2]), r"Everything.add: x must be f32\[3\], not f32\[2\]"),
         (lambda p: p.add(X.astype(np.int32)), r"must be f32\[3\], not i32\[3\]"),
-        (lambda p: p.wrap(256), r"must be u8\[\]"),
+        (lambda p: p.wrap(-1), r"must be u32\[\]"),
     ],
 )
 def test_a_wrong_call_is_refused(everything, call, complaint):
