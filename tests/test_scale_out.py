@@ -65,7 +65,7 @@ def test_a_remote_worker_needs_no_shared_disk(project, tmp_path_factory):
     with subprocess.Popen(command, cwd=remote, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert "Entering Accept loop" in server.stdout.readline()
-            run = project.pytest("cases", "--device=vmvx", "-d", "--tx", f"socket={address}//chdir={remote}")
+            run = project.pytest("--device=vmvx", "-d", "--tx", f"socket={address}//chdir={remote}")
         finally:
             server.kill()
     assert Counter(run.verdicts.values()) == {"pass": 4, "mismatch": 1}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax.extend.mlir import deserialize_portable_artifact, refine_polymorphic_shapes
+from jax.extend.mlir import deserialize_portable_artifact
 
 from harness.checks.numerics import stated_allowance
 from harness.frontend import mlir
@@ -57,24 +57,6 @@ class Lifted:
 
     def allowances(self) -> Allowances:
         return [check.allowance(value) for check, value in zip(self.checks, self.expected, strict=True)]
-
-    def static_module(self) -> str:
-        """The module at the shapes of its inputs, which is what XLA can run."""
-        if "?" not in self.module:
-            return self.module
-        with mlir.parsed(self.module) as module:
-            main = mlir.functions(module)["main"]
-            block = mlir.entry_block(main)
-            for argument, array in zip(block.arguments, self.inputs, strict=True):
-                # Callees still expect the dynamic type, until the refinement reaches them.
-                with mlir.ir.InsertionPoint.at_block_begin(block):
-                    cast = mlir.ir.Operation.create("stablehlo.convert", [argument.type], [argument])
-                argument.replace_all_uses_except(cast.results[0], cast)
-                argument.set_type(mlir.to_mlir_type(array.dtype, array.shape))
-            mlir.refresh_function_type(main)
-            refined = refine_polymorphic_shapes(mlir.to_text(module).encode())
-        with mlir.parsed(refined) as module:
-            return mlir.to_text(module)
 
 
 def lift(data: bytes, name: str) -> Lifted:

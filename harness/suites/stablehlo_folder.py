@@ -22,6 +22,7 @@ from harness.pipeline.runner import Pipeline
 from harness.suites.evidence import for_a_suite
 from harness.suites.not_unique import not_comparable, why_not_unique
 from harness.suites.stablehlo_checks import Check, Lifted, lift
+from harness.triage.resizing import specialised
 
 MAX_MODULE_BYTES = 32 * 2**20
 _DTYPE_IN_NAME = re.compile(r"_(bool|bfloat16|(?:float|u?int|complex)\d+)(?=_|$)")
@@ -68,7 +69,7 @@ def _trial(file: Path, pipeline: Pipeline) -> Trial:
             if all(bound is None for bound in stated) or mlir.is_quantized(lifted.module):  # XLA cannot run those
                 return stated
             with user_code(Stage.REFERENCE, pipeline.settings.timeout):
-                module = lifted.static_module()
+                module = specialised(lifted.module, [each.shape for each in lifted.inputs])
             ours = pipeline.reference.allowances(module, lifted.inputs, lifted.expected)
             return [b if b is None or o is None else np.maximum(b, o) for b, o in zip(stated, ours, strict=True)]
 
