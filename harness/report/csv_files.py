@@ -13,7 +13,7 @@ from harness.model.result import Result
 
 Row = Sequence[Any]
 
-_TAGS = ("suite", "group", "dtype", "empty")
+_TAGS = ("suite", "group", "dtype")
 _PLAIN = tuple(field.name for field in fields(Result) if field.name not in ("variant", "tags"))
 RESULT_COLUMNS = ("run", *_PLAIN, "variant", *_TAGS)
 SAMPLE_COLUMNS = ("run", "id", "case", "device", "variant", "dynamic", "metric", "part", "sample", "value")

@@ -42,7 +42,7 @@ class HeatCell:
 
     @property
     def kind(self) -> str:
-        """A cell with only skips, or passes on empty outputs, is no evidence either way."""
+        """A cell with only skips is no evidence either way."""
         if self.failed:
             return "some" if self.passed else "scope" if self.out_of_scope == self.failed else "none"
         return "all" if self.passed else "built" if self.compiled else "untested"
@@ -116,7 +116,7 @@ def heat_maps(results: Iterable[Result]) -> list[HeatMap]:
         if "suite" in (tags := result.tags):
             place = str(tags.get("group", "other")), str(tags.get("dtype", "other"))
             cell = maps[str(tags["suite"]), result.device][place]
-            cell.passed += result.verdict is Verdict.PASS and not tags.get("empty")
+            cell.passed += result.verdict is Verdict.PASS
             cell.compiled += result.verdict is Verdict.COMPILED
             cell.failed += result.verdict.is_failure
             cell.out_of_scope += result.verdict.is_failure and result.fault == "scope"

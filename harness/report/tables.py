@@ -55,7 +55,6 @@ def load_results(folder: str | os.PathLike[str] = "reports") -> Tables:
     result_frame = pd.DataFrame(results, columns=RESULT_COLUMNS)
     for name in ("verdict", "stage"):
         result_frame[name] = result_frame[name].map(str)
-    result_frame["empty"] = result_frame["empty"].notna()
     result_frame = result_frame.astype({"known": bool, "fixed": bool, "margin": float, "seconds": float})
     sample_frame = pd.DataFrame(samples, columns=SAMPLE_COLUMNS).astype({"sample": int, "value": float})
     return Tables(run_frame, _with_variant_columns(result_frame), _with_variant_columns(sample_frame))

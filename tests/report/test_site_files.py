@@ -92,11 +92,11 @@ def test_failures_are_grouped_by_cause_with_the_largest_first(history):
     assert [(len(group.members), group.is_known) for group in groups] == [(3, False), (1, False), (5, True)]
 
 
-def test_the_heat_map_takes_no_empty_pass_or_compile_for_support(history):
-    def tagged(verdict, group, **more):
-        return {"verdict": verdict, "tags": {"suite": "jax", "group": group, "dtype": "f32", **more}}
+def test_the_heat_map_takes_no_skip_or_compile_for_support(history):
+    def tagged(verdict, group):
+        return {"verdict": verdict, "tags": {"suite": "jax", "group": group, "dtype": "f32"}}
 
-    results = [tagged("pass", "add"), tagged("pass", "eigh", empty="true"), tagged("compiled", "sin")]
+    results = [tagged("pass", "add"), tagged("skipped", "eigh"), tagged("compiled", "sin")]
     results += [tagged("pass", "sort"), tagged("mismatch", "sort"), tagged("error", "svd") | {"fault": "scope"}]
     (heat,) = heat_maps(read_run(history.add({f"c{n}": each for n, each in enumerate(results)})).results)
     assert [cell.kind for cell in heat.cells.values()] == ["all", "untested", "built", "some", "scope"]
