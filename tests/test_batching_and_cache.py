@@ -106,3 +106,14 @@ def test_arrays_survive_the_wire(sent):
 
     for got, each in zip(wire.decode(read)["arrays"], sent, strict=True):
         assert (got.dtype, got.shape, got.tobytes()) == (each.dtype, each.T.shape, each.T.tobytes())
+
+
+def test_a_variable_that_a_wrapper_reads_is_in_the_key_unless_it_names_a_log(project, monkeypatch):
+    wrapper = project.compiler('echo >> "$FAULT_LOG"; test "$FAULT" = crash && kill -SEGV $$')
+
+    def key(fault, log):
+        monkeypatch.setenv("FAULT", fault)
+        monkeypatch.setenv("FAULT_LOG", str(project.write(log, log)))
+        return Compiler(wrapper).key("", Target(BUILT_IN["vmvx"]))
+
+    assert key("none", "first.log") == key("none", "second.log") != key("crash", "second.log")

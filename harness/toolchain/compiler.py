@@ -92,21 +92,25 @@ class Compiler:
 
     @functools.cached_property
     def _identity(self) -> str:
-        """Changes when the executable, its libraries, a file that a flag names, or a program in a wrapper does."""
+        """Changes with the executable, its libraries, a file that a flag names, and what a wrapper names."""
         real = self.path.resolve()
         named = [flag.partition("=")[2] or flag.removeprefix("@") for flag in self.extra_flags]
         with real.open("rb") as file:
             start = file.read(2**16)
+        settings: list[str] = []
         if start.startswith(b"#!"):
+            script = start.decode(errors="replace")
+            variables = {name: os.environ[name] for name in sorted(os.environ.keys() & set(re.findall(r"\w+", script)))}
+            settings = [f"{name}={value}" for name, value in variables.items() if not value.startswith("/")]
             # Only the programs: a log that the script writes would change the key with every compile.
-            paths = re.findall(r"/[\w.+/-]+", start.decode(errors="replace"))
+            paths = [*re.findall(r"/[\w.+/-]+", script), *variables.values()]
             named += [path for path in paths if path.endswith(".py") or os.access(path, os.X_OK)]
             named.append(str(stock_tool("iree-compile")))
         files = [real, *(Path(name) for name in named if os.path.isfile(name))]  # noqa: PTH113  (never raises)
         for tool in [file.resolve() for file in files if file == real or file.name == "iree-compile"]:
             for pattern in ("*IREECompiler*", "../lib/*IREECompiler*", "iree-lld"):
                 files += sorted(tool.parent.glob(pattern))
-        return content_key(self.version, [_fingerprint(file) for file in files if file.is_file()])
+        return content_key(self.version, *settings, [_fingerprint(file) for file in files if file.is_file()])
 
     def key(self, module: str, target: Target, phases: Collection[str] = ()) -> str:
         """Equal for two compiles that give the same artifact, as those for cpu and cpu-sync do."""
