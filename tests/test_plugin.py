@@ -127,3 +127,29 @@ def test_a_strangers_pytest_is_left_alone(project):
     run = project.pytest("--device", "iPhone 11", "--iree-device", "cpu")
     assert run.status == 0, run.output
     assert not (project.root / "reports").exists()
+
+
+def test_no_case_is_dropped_and_no_mistake_stops_the_run(project):
+    project.cases('shape = case(f32["3x4"])(jnp.abs)', "cases/test_shape.py")
+    project.cases(
+        """
+        @jax.jit
+        @case(f32["4"])
+        def jitted(x): return x * 2
+
+        derived = jax.grad(jitted)
+
+        @pytest.mark.skip(reason="later")
+        @case(f32["4"])
+        def marked(x): return x * 2
+
+        mistyped = case(f32["4"], ir={"stablehlo": {"vmxv": "CHECK: nonsense"}})(jnp.abs)
+        no_mark = case(f32["4"], marks=5)(jnp.abs)
+        """
+    )
+    run = project.pytest("cases", "--device", "vmvx")
+    errors = dict.fromkeys(("test_shape", "mistyped", "no_mark"), "error")
+    assert run.verdicts == {"jitted[vmvx]": "pass", "marked[vmvx]": "skipped", **errors}
+    assert "cannot import test_shape.py:4: malformed shape '3x4'" in run.output
+    assert "Did you mean 'vmvx'" in run.output
+    assert "Traceback" not in run.output

@@ -65,7 +65,7 @@ def validate(pattern: str) -> None:
             defined.update(dict.fromkeys(compile_uops(check, defined, options)[1], ""))
     except (ParseError, CheckError) as error:
         raise UsageError(f"malformed pattern: {error.message}") from None
-    except NotImplementedError as error:
+    except (NotImplementedError, ValueError) as error:
         raise UsageError(f"malformed pattern: {error}") from None
 
 

@@ -1,6 +1,7 @@
 """Finds case files, and the cases in them."""
 
 import functools
+import inspect
 import re
 import sys
 import traceback
@@ -12,7 +13,6 @@ from typing import Any
 import pytest
 
 from harness.model.declaration import DECLARATIONS
-from harness.model.errors import UsageError
 from harness.pipeline.case_files import SHIPPED_CASES, import_case_file
 from harness.plugin.engine import ENGINE, usage_errors
 from harness.plugin.items import BrokenItem, CaseItem, declared_items
@@ -41,6 +41,10 @@ def _is_case_file(path: Path, config: pytest.Config) -> bool:
     """Files that pytest collects by name are left to it; pytest_pycollect_makeitem finds their cases."""
     if path.suffix != ".py" or path.name in ("conftest.py", "__init__.py") or _is_test_file(path, config):
         return False
+    return _lies_among_cases(path, config)
+
+
+def _lies_among_cases(path: Path, config: pytest.Config) -> bool:
     folder = next((parent for parent in path.parents if parent.name == "cases"), None)
     if folder and config.rootpath.is_relative_to(folder) and folder != config.rootpath:
         return _mentions_harness(path)  # the whole project happens to lie under such a folder
@@ -61,8 +65,11 @@ class CaseFile(pytest.Module):
         name = self.path.stem
         if name in sys.modules and getattr(sys.modules[name], "__file__", None) == str(self.path):
             return sys.modules[name]  # a neighbour has imported it
-        if (self.path.parent / "__init__.py").is_file():
-            return super()._getobj()
+        if (self.path.parent / "__init__.py").is_file() or _is_test_file(self.path, self.config):
+            try:
+                return super()._getobj()
+            except self.CollectError as error:  # its text is a whole traceback
+                raise (error.__cause__ or error) from None
         return import_case_file(self.path)
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
@@ -94,24 +101,30 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
     """pytest itself collects any file that is named on the command line."""
     config = parent.config
-    if not _is_test_file(module_path, config) and (
-        _mentions_harness(module_path) or _is_case_file(module_path, config)
-    ):
-        return CaseFile.at(module_path, parent)
-    return None
+    if _is_test_file(module_path, config):
+        is_ours = _lies_among_cases(module_path, config)
+    else:
+        is_ours = _mentions_harness(module_path) or _is_case_file(module_path, config)
+    return CaseFile.at(module_path, parent) if is_ours else None
+
+
+def _declarations(obj: object) -> Any:
+    """Also those that a decorator above @case has copied, as jax.jit does. It runs none of the object's code."""
+    return inspect.getattr_static(obj, DECLARATIONS, None) if callable(obj) else None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
-    declarations = vars(obj).get(DECLARATIONS) if type(obj).__name__ == "function" else None
+    declarations = _declarations(obj)
     if not declarations:
         return None
-    home = sys.modules.get(obj.__module__)
-    if home is not collector.module and getattr(home, getattr(obj, "__name__", ""), None) is obj:
-        return []  # imported from the file that it belongs to
+    home, own_name = sys.modules.get(obj.__module__), getattr(obj, "__name__", "")
+    is_elsewhere = home is not collector.module or name != own_name
+    if is_elsewhere and _declarations(getattr(home, own_name, None)) is declarations:
+        return []  # imported from the file that it belongs to, or made from a case as by jax.grad
     try:
-        return declared_items(collector, name, declarations)
-    except UsageError as error:
+        return declared_items(collector, name, declarations, getattr(obj, "pytestmark", ()))
+    except Exception as error:
         return BrokenItem.telling(collector, name, f"{name} is declared wrongly", error)
 
 

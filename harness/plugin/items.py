@@ -161,13 +161,22 @@ class BrokenItem(RecordedItem):
         self.conclude(self.result_of(Outcome(Verdict.ERROR, Stage.EXPORT, self.message)))
 
 
-def declared_items(parent: pytest.Collector, name: str, declarations: Sequence[Any]) -> list[pytest.Item]:
+def declared_items(
+    parent: pytest.Collector, name: str, declarations: Sequence[Any], marks: Sequence[pytest.Mark]
+) -> list[pytest.Item]:
+    """`marks` are those that decorate the function."""
     from harness.pipeline.scenarios import subjects_of
 
-    rules_file = parent.config.stash[ENGINE].rules_file(parent.path)
+    engine = parent.config.stash[ENGINE]
+    rules_file = engine.rules_file(parent.path)
+    decorators = [getattr(pytest.mark, mark.name).with_args(*mark.args, **mark.kwargs) for mark in marks]
     items: list[pytest.Item] = []
     for number, declaration in enumerate(declarations, 1):
+        for pattern in getattr(declaration, "options", declaration).patterns:
+            if pattern.device is not None and pattern.device.partition(":")[0] not in engine.devices:
+                raise unknown_name(f"device in ir[{pattern.phase!r}]", pattern.device, engine.devices)
         for subject in subjects_of(name, declaration):
+            subject = replace(subject, marks=(*subject.marks, *decorators))
             if len(declarations) > 1:
                 subject = replace(subject, label=f"{number}-{subject.label}".rstrip("-"), declaration=number)
             items += CaseItem.for_each_device(parent, subject, rules_file)
