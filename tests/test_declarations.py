@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -126,3 +127,24 @@ def test_an_expected_refusal_must_happen_and_must_match(judge):
     assert judge(case(f32["2"], f32["3"], raises=KeyError)(mismatched)).verdict == "error"
     assert judge(case(f32["2"], f32["3"], raises="another cause")(mismatched)).verdict == "error"
     assert judge(case(f32["2"], f32["2"], raises=TypeError)(mismatched), "vmvx").verdict == "mismatch"
+
+
+def test_a_refusal_by_iree_is_a_stage_error(judge):
+    def declared(raises):
+        return case(f32["4"], raises=raises)(lambda x: jax.ffi.ffi_call("no_such_target", jax.typeof(x))(x))
+
+    assert judge(declared(harness.StageError), "vmvx").verdict == "pass"
+    assert judge(declared(Exception), "vmvx").verdict == "error"
+    assert judge(case(f32["2"], f32["3"], raises=harness.StageError)(jnp.add), "vmvx").verdict == "error"
+
+
+def test_a_function_that_returns_nothing_does_not_pass(judge):
+    outcome = judge(case(f32["4"])(lambda x: None), "vmvx")
+    assert (outcome.verdict, outcome.stage) == ("error", "export")
+
+
+def test_an_impure_function_is_not_laid_on_iree(judge):
+    rng = np.random.default_rng(0)
+    outcome = judge(case(f32["4"])(lambda x: x * rng.random(4, np.float32)), "vmvx")
+    assert (outcome.verdict, outcome.stage) == ("error", "reference")
+    assert "each time that it is traced" in outcome.message

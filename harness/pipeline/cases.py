@@ -29,6 +29,11 @@ from harness.pipeline.substitution import given_values, reference_module, substi
 
 Value = TypeVar("Value")
 
+_IMPURE = (
+    "the function gives another program each time that it is traced, so IREE and the reference ran different ones. "
+    "Make what varies, such as values from np.random, an argument"
+)
+
 
 def case_subjects(name: str, case: Case) -> list[Subject]:
     """Raises UsageError for a declaration that could not work, before anything is traced."""
@@ -117,6 +122,8 @@ def case_trial(case: Case, variant: Variant, pipeline: Pipeline) -> Trial:
     sizes = symbolic_sizes(list(case.dynamic), case.constraints, variant.sizes)
     forward = exported = export(binding, sizes)
     paths = output_paths(forward.out_tree)
+    if not paths:
+        raise UsageError("the function returns no array, so there is nothing to check; is a return missing?")
     if case.grad:
         extended, gradient_paths = with_gradient(forward.binding, sizes)
         exported, paths = export(extended, sizes), (*paths, *gradient_paths)
@@ -131,6 +138,10 @@ def case_trial(case: Case, variant: Variant, pipeline: Pipeline) -> Trial:
         ]
 
     def doubt() -> Outcome | None:
+        with user_code(Stage.REFERENCE, case.timeout or pipeline.settings.timeout):
+            is_pure = export(forward.binding, sizes).text == forward.text
+        if not is_pure:
+            return Outcome(Verdict.ERROR, Stage.REFERENCE, _IMPURE)
         reason = None if case.reference else why_ill_defined(exported.text)
         message = f"IREE and JAX disagree on an ill-defined program: {reason}. Fix it, or give reference="
         return Outcome(Verdict.ERROR, Stage.REFERENCE, message) if reason else None

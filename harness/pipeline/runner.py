@@ -153,7 +153,8 @@ def _is_expected(refusal: Refusal, error: StageError) -> bool:
     if error.outcome.verdict is not Verdict.ERROR or error.outcome.stage is Stage.REFERENCE:
         return False
     causes = [error.__cause__, error.__cause__ and error.__cause__.__cause__]
-    is_of_kind = not refusal.kinds or any(isinstance(cause, refusal.kinds) for cause in causes)
+    is_from_iree = error.__cause__ is None and StageError in refusal.kinds
+    is_of_kind = not refusal.kinds or is_from_iree or any(isinstance(cause, refusal.kinds) for cause in causes)
     return is_of_kind and re.search(refusal.pattern, error.outcome.message) is not None
 
 
