@@ -42,5 +42,10 @@ def median_lines(series: Iterable[Series]) -> list[str]:
     return aligned([["median", *_COLUMNS], *rows])
 
 
-def growth_lines(series: Iterable[Series]) -> list[str]:
-    return [line for sweep in find_sweeps(series) for line in [sweep.title, *(f"  {x}" for x in sweep.findings())]]
+def growth_lines(series: Sequence[Series]) -> list[str]:
+    """CPU time is fitted too, because it stays steady on a busy machine."""
+    findings: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for clock, metric in (("wall", "compile_seconds"), ("CPU", "compile_cpu_seconds")):
+        for sweep in find_sweeps(series, metric):
+            findings[sweep.source, sweep.title] += [f"  {clock:4}  {line}" for line in sweep.findings()]
+    return [line for (_, title), lines in findings.items() for line in (title, *lines)]

@@ -55,7 +55,7 @@ def timed_calls(trial: Trial) -> list[Call]:
 
 
 def time_runs(
-    pipeline: Pipeline, trial: Trial, target: Target, artifact: Artifact, calls: Sequence[Call]
+    pipeline: Pipeline, trial: Trial, target: Target, artifact: Artifact, calls: Sequence[Call], whole: bool = False
 ) -> list[Figures]:
     """Loads the artifact and checks all the trial's calls, then times the given ones. Raises StageError."""
     limits = pipeline.settings.limits(trial.timeout)
@@ -65,7 +65,9 @@ def time_runs(
     repeated = pipeline.settings.limits(_many_calls(limits.seconds))
     try:
         with turn_on(target):
-            return [pipeline.runtime.time_call(call.function, call.inputs, repeated, RUN_BUDGET) for call in calls]
+            return [
+                pipeline.runtime.time_call(call.function, call.inputs, repeated, RUN_BUDGET, whole) for call in calls
+            ]
     except StageError:
         pipeline.runtime.close()
         raise

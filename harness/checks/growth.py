@@ -116,6 +116,9 @@ def _fit_curves(sizes: np.ndarray, times: np.ndarray, samples: Samples) -> _Curv
     design = np.stack([np.ones_like(powers), powers], axis=2) / times[:, None]
     covariances = np.linalg.pinv(design.transpose(0, 2, 1) @ design)
     coefficients = np.einsum("eij,ej->ei", covariances, design.sum(axis=1))
+    # No fixed cost is negative: there the best curve starts from zero.
+    through_zero = design[..., 1].sum(axis=1) / (design[..., 1] ** 2).sum(axis=1)
+    coefficients = np.where(coefficients[:, :1] < 0, np.outer(through_zero, [0, 1]), coefficients)
     errors = ((np.einsum("esi,ei->es", design, coefficients) - 1) ** 2).sum(axis=1)
     # Sizes differ from the curve for real reasons, such as vector widths, so the larger of two estimates counts.
     freedom = len(sizes) - 3

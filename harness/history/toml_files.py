@@ -7,19 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from harness.checks.known_issues import Rule, parse_rules
+from harness.history.limited import read_limited
 from harness.model.errors import UsageError
 
 MAX_TOML_BYTES = 8 * 2**20
 
 
 def read_toml_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_TOML_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_TOML_BYTES:
-        raise UsageError(f"{path} is over the limit of {MAX_TOML_BYTES // 2**20} MiB; split it")
+    data = read_limited(path, MAX_TOML_BYTES, "split it")
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:

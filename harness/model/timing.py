@@ -8,8 +8,10 @@ _LEAST_CALLS = 3
 _LONG_SECONDS = 1.0
 
 
-def steady_seconds(call: Callable[[], object], budget: float) -> float:
-    """The median of as many calls as fit in the budget, after one that warms caches and is not counted."""
+def steady_seconds(
+    call: Callable[[], object], budget: float, average: Callable[[list[float]], float] = statistics.median
+) -> float:
+    """The average of as many calls as fit in the budget, after one that warms caches and is not counted."""
     call()
     times: list[float] = []
     spent = 0.0
@@ -18,4 +20,4 @@ def steady_seconds(call: Callable[[], object], budget: float) -> float:
         call()
         times.append(time.perf_counter() - started)
         spent += times[-1]
-    return statistics.median(times)
+    return average(times)

@@ -21,6 +21,7 @@ _NOT_A_LEAF = re.compile(
     r"Pipeline|FixedPointIterator|^InlinerPass|LowerExecutableTarget|^(Translate|Configure)\w*Executable"
     r"|^(Link|Serialize)All|^LinkTarget|^\(A\)|^Dump|^(Total|Rest|root)$"
 )
+_WAITED = 1.25  # wall time over CPU time
 _COUNTS = {
     "dispatches": ("execution", "dispatch-count"),
     "executables": ("executable", "executable-count"),
@@ -51,13 +52,31 @@ def compile_counting(
 
 
 def profile(compiler: Compiler, module: str, target: Target, limits: Limits) -> Profile:
-    """From a compile of its own, since the timers and the dumps slow it."""
+    """From a compile of its own, since the timers and the dumps slow it.
+
+    The timers read the wall clock, so on a busy machine a wait for a core would be blamed on some pass. Then it
+    compiles once more, and keeps the lesser time of each phase and pass.
+    """
+    first, had_to_wait = _profile_once(compiler, module, target, limits)
+    if not had_to_wait:
+        return first
+    second, _ = _profile_once(compiler, module, target, limits)
+    return Profile(first.counts, _lesser(first.phases, second.phases), _lesser(first.passes, second.passes))
+
+
+def _lesser(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
+    return {name: min(seconds, second.get(name, seconds)) for name, seconds in first.items()}
+
+
+def _profile_once(compiler: Compiler, module: str, target: Target, limits: Limits) -> tuple[Profile, bool]:
     with tempfile.TemporaryDirectory(prefix="harness-") as folder:
         flags = [*_TIMING_FLAGS, f"--dump-compilation-phases-to={folder}"]
         artifact, counts = compile_counting(compiler, module, target, limits, flags)
         ended = time.time()
-        started = ended - (artifact.cost.wall_seconds if artifact.cost else 0)
-        return Profile(counts, _phase_seconds(Path(folder), started, ended), pass_seconds(artifact.log))
+        assert artifact.cost is not None
+        wall, cpu = artifact.cost.wall_seconds, artifact.cost.cpu_seconds
+        phases = _phase_seconds(Path(folder), ended - wall, ended)
+        return Profile(counts, phases, pass_seconds(artifact.log)), wall > _WAITED * cpu
 
 
 def _phase_seconds(folder: Path, started: float, ended: float) -> dict[str, float]:

@@ -62,10 +62,12 @@ class Runtime:
     def call(self, function: str, inputs: Sequence[np.ndarray], limits: Limits) -> list[np.ndarray]:
         return self.worker.ask("call", Stage.RUN, limits, slot=self._slot, function=function, inputs=list(inputs))
 
-    def time_call(self, function: str, inputs: Sequence[np.ndarray], limits: Limits, budget: float) -> dict[str, float]:
-        """The seconds of the last load, and of a steady call and its transfers, by metric."""
+    def time_call(
+        self, function: str, inputs: Sequence[np.ndarray], limits: Limits, budget: float, whole: bool = False
+    ) -> dict[str, float]:
+        """The seconds of the last load, and of a steady call and its transfers: apart, or as a whole."""
         call = {"slot": self._slot, "function": function, "inputs": list(inputs)}
-        return self.worker.ask("time_call", Stage.RUN, limits, budget=budget, **call)
+        return self.worker.ask("time_round_trip" if whole else "time_call", Stage.RUN, limits, budget=budget, **call)
 
     def replace_worker(self) -> None:
         """After any failure: a worker that survived one may be corrupt."""

@@ -1,5 +1,6 @@
 """The runtime worker. It imports neither JAX nor the compiler, so it works on a host with only the runtime."""
 
+import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -95,6 +96,14 @@ class RuntimeService:
             "upload_seconds": steady_seconds(lambda: loaded.arguments(inputs), budget / 10),
             "download_seconds": steady_seconds(lambda: [to_host(loaded.device, view) for view in views], budget / 10),
         }
+
+    def time_round_trip(self, slot: str, function: str, inputs: list[np.ndarray], budget: float) -> dict[str, float]:
+        """The mean of whole calls, transfers included. A total of many calls has the slow ones in it too."""
+        # Until a large block has been freed, as it soon is in any application, glibc gives every result's pages back
+        # to the system, and faulting them in again can cost more than the call.
+        np.empty(30 * 2**20, np.uint8)
+        seconds = steady_seconds(lambda: self.call(slot, function, inputs), budget, statistics.fmean)
+        return {"load_seconds": self._load_seconds, "call_seconds": seconds}
 
 
 def _cards(driver: str) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from harness.bench.tables import growth_lines
 from harness.checks.growth import Trend, fit_growth
 from harness.checks.sweeps import find_sweeps
 from harness.model.benchmark import Series
@@ -53,6 +54,11 @@ def test_a_cliff_is_flagged_and_does_not_bend_the_fit(at):
     assert fit.trend is Trend.FLAT
 
 
+def test_slow_growth_never_gets_a_negative_fixed_cost():
+    fit = fit_growth(noisy(lambda n: np.log(n) - 3, 0.01))
+    assert fit.trend is Trend.GROWING and fit.fixed == 0
+
+
 def test_one_slow_sample_is_no_cliff():
     assert not fit_growth({**noisy(lambda n: 0.5, 0.05), 97: (0.5, 0.5, 0.5, 0.5, 9.0)}).cliffs
 
@@ -76,6 +82,11 @@ def test_superlinear_growth_is_blamed_on_the_pass_that_bends_and_not_on_the_larg
     (sweep,) = find_sweeps(sweep_of({"Big": lambda n: 0.5 + 0.004 * n, "Bent": lambda n: 1.2e-8 * n**3}))
     assert (sweep.growth.trend, sweep.blame.name) == (Trend.SUPERLINEAR, "Bent")
     assert "Bent" in sweep.findings()[0]
+
+
+def test_the_summary_words_each_sweep():
+    title, finding = growth_lines(sweep_of({"Bent": quadratic}))
+    assert title == "c on cpu, n = 32 to 512" and "superlinear" in finding and "Bent" in finding
 
 
 def test_a_cliff_is_blamed_on_its_own_pass():

@@ -45,7 +45,7 @@ class Job:
     @property
     def call_seconds(self) -> dict[int, float]:
         """With the transfers, by length."""
-        return {length: statistics.median(samples) for length, samples in self._calls.items()}
+        return {length: statistics.fmean(samples) for length, samples in self._calls.items()}
 
     def sample(self, pipeline: Pipeline, target: Target) -> None:
         if self.problem:
@@ -74,10 +74,10 @@ class Job:
         assert self._built is not None
         (trial, artifact), by_length = self._built, self.calls()
         checked = replace(trial, calls=lambda: [call for calls in by_length.values() for call in calls])
-        runs = time_runs(pipeline, checked, target, artifact, [calls[0] for calls in by_length.values()])
+        runs = time_runs(pipeline, checked, target, artifact, [calls[0] for calls in by_length.values()], whole=True)
         self._loads.append(runs[0]["load_seconds"])
         for length, figures in zip(by_length, runs, strict=True):
-            self._calls[length].append(sum(figures[f"{step}_seconds"] for step in ("upload", "run", "download")))
+            self._calls[length].append(figures["call_seconds"])
 
 
 class Workbench:

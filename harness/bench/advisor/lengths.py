@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 
+from harness.history.limited import read_limited
 from harness.model.errors import UsageError
 
 MAX_LENGTHS = 10_000  # distinct ones
@@ -122,15 +123,7 @@ def _is_numeric(cell: str) -> bool:
 
 
 def _rows(path: Path) -> list[Row]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise UsageError(
-            f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB; give each length once, with a count"
-        )
+    data = read_limited(path, MAX_FILE_BYTES, "give each length once, with a count")
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")  # only labels can be other than ASCII
     if "\0" in text:

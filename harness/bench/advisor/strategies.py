@@ -1,6 +1,6 @@
 """Measures the four strategies at a few lengths, and predicts what each would cost at all of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from harness.bench.advisor.buckets import measure_buckets
@@ -12,6 +12,7 @@ from harness.model.advice import Advice, Strategy
 from harness.model.errors import UsageError
 
 PROBES = 8
+_LARGE_MODULE = 24  # sizes
 
 
 class Advisor:
@@ -35,7 +36,7 @@ class Advisor:
             length: self._bench.static_job(length, length, 1 if len(probes) > ROUNDS else ROUNDS) for length in probes
         }
         dynamic = Job([workload.dynamic(probes)], lambda: calls, ROUNDS)
-        together = Job([workload.at(length) for length in probes], lambda: merged if len(probes) > 1 else calls, 2)
+        together = Job([workload.at(length) for length in probes], lambda: merged if len(probes) > 1 else calls)
         self._bench.interleave([*alone.values(), dynamic, together])
 
         sound = {length: job for length, job in alone.items() if not job.problem}
@@ -48,7 +49,7 @@ class Advisor:
             each = Strategy("each", len(self._lengths), float(compiles.sum()), self._workload.mean(runs), problem)
             self._tell("measuring buckets")
             buckets, edges = measure_buckets(self._bench, compiles, runs)
-            strategies = [each, buckets, self._module(each, together, sound)]
+            strategies = [each, buckets, self._module(each, together, probes)]
         strategies.insert(2, self._dynamic(dynamic))
         changes = crossovers(strategies)
         return Advice(
@@ -89,15 +90,21 @@ class Advisor:
                 return f"{size}={length}: {error}"
         return None
 
-    def _module(self, each: Strategy, together: Job, alone: Mapping[int, Job]) -> Strategy:
+    def _module(self, each: Strategy, together: Job, probes: Sequence[int]) -> Strategy:
         """One module pays the compiler's fixed cost once. Its kernels, and so its calls, are the static ones."""
+        count = len(self._lengths)
+        if not (together.problem or each.problem) and count > len(probes):
+            # The cost of one more size is a small difference between noisy times, so it needs a longer lever.
+            others = [n for n in choose_probes(self._workload.calls, _LARGE_MODULE) if n not in probes]
+            members = [*probes, *others][: max(_LARGE_MODULE, len(probes))]
+            together = Job([self._workload.at(length) for length in members], together.calls)
+            self._bench.interleave([together], 1)
         if together.problem or each.problem:
             return Strategy("module", problem=together.problem or each.problem)
         assert each.compile_seconds is not None
-        apart = sum(job.compile_seconds for job in alone.values())
-        fixed = max(apart - together.compile_seconds, 0) / max(len(alone) - 1, 1)
-        rest = (each.compile_seconds - apart) - fixed * (len(self._lengths) - len(alone))
-        return Strategy("module", 1, together.compile_seconds + max(rest, 0), each.call_seconds)
+        built = len(together.subjects)
+        one_more = max(together.compile_seconds - each.compile_seconds / count, 0) / max(built - 1, 1)
+        return Strategy("module", 1, together.compile_seconds + one_more * (count - built), each.call_seconds)
 
 
 def _kernels(alone: Sequence[Job], together: Job) -> dict[str, int]:

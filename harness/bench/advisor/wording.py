@@ -1,5 +1,7 @@
 """The advice as text."""
 
+import itertools
+
 from harness.bench.tables import aligned
 from harness.model.advice import STRATEGY_TITLES, Advice, Strategy
 from harness.model.benchmark import show_seconds
@@ -23,8 +25,9 @@ def advice_lines(advice: Advice) -> list[str]:
             f"in one module of {kernels['sizes']} size(s), IREE shared {kernels['apart'] - kernels['together']} "
             f"of {kernels['apart']} kernel(s)"
         )
-    for change in advice.crossovers[1:]:
-        lines.append(f"the winner changes at {change.calls:,} calls, to {STRATEGY_TITLES[change.winner]}")
+    for before, change in itertools.pairwise(advice.crossovers):
+        titles = STRATEGY_TITLES[before.winner], STRATEGY_TITLES[change.winner]
+        lines.append(f"the winner changes at {change.calls:,} calls, from {titles[0]} to {titles[1]}")
     if len(advice.crossovers) == 1:
         lines.append("the winner is the same for any number of calls")
     return [*lines, f"advice: {_recommendation(advice)}"]

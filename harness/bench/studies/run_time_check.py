@@ -36,8 +36,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     kernels = {
-        "matmul": Case(lambda a, b: a @ b, (f32["256,256"], f32["256,256"])),
-        "distances": Case(lambda x: ((x[:, None] - x[None]) ** 2).sum(axis=-1), (f32["768,3"],)),
+        "matmul": Case(lambda a, b: a @ b, (f32["400,400"], f32["400,400"])),
+        "distances": Case(lambda x: ((x[:, None] - x[None]) ** 2).sum(axis=-1), (f32["1200,3"],)),
     }
     with Pipeline(Settings()) as pipeline:
         target = pipeline.target(BUILT_IN[arguments.device])
