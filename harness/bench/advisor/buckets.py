@@ -13,6 +13,7 @@ from harness.model.errors import StageError, UsageError
 from harness.model.timing import steady_seconds
 
 _MEASURED_BUCKETS = 5
+_RUN_ROUNDS = 12  # all of a bucket's calls are predicted from this one length
 _ALIGNMENT = 16  # a multiple of the usual vector widths
 
 
@@ -69,7 +70,7 @@ def _measured(bench: Workbench, bucket: _Bucket, can_pad: bool) -> _Bucket:
         if not job.problem
     }
     edge = min(totals, key=totals.__getitem__, default=bucket.edge)
-    bench.interleave([job := jobs[edge]], ROUNDS - 1)
+    bench.interleave([job := jobs[edge]], _RUN_ROUNDS)
     if job.problem:
         return replace(bucket, problem=job.problem)
     short, long = bench.calls_at(bucket.shortest if can_pad else edge)[0], bench.calls_at(edge)[0]

@@ -44,8 +44,8 @@ class Job:
 
     @property
     def call_seconds(self) -> dict[int, float]:
-        """With the transfers, by length."""
-        return {length: statistics.fmean(samples) for length, samples in self._calls.items()}
+        """With the transfers, by length. Each round gives a mean, and their median leaves out a rare long stall."""
+        return {length: statistics.median(samples) for length, samples in self._calls.items()}
 
     def sample(self, pipeline: Pipeline, target: Target) -> None:
         if self.problem:
