@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.model.errors import UsageError, unknown_name
 from harness.model.trial import Subject
 
-_RULES = Path(__file__).with_name("known_issues")
+SHIPPED_RULES = Path(__file__).with_name("known_issues.toml")
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Suite:
 
     @property
     def rules_file(self) -> Path:
-        """The folder's own known issues if it has any, or else those that ship for this kind of suite."""
+        """The folder's own known issues if it has any, or else those that ship with the suites."""
         own = self.folder and self.folder / "known_issues.toml"
-        return own if own and own.is_file() else _RULES / f"{self.kind}.toml"
+        return own if own and own.is_file() else SHIPPED_RULES
 
     def subjects(self) -> list[Subject]:
         if self.folder:

@@ -14,7 +14,7 @@ from harness.history.stored import StoredRun, read_run
 from harness.history.toml_files import read_rules
 from harness.model.device import BUILT_IN
 from harness.model.result import Outcome, Result, Verdict
-from harness.suites import Suite
+from harness.suites import SHIPPED_RULES
 
 _TITLES = {"jax": "JAX's primitive harnesses", "stablehlo": "StableHLO's test files"}
 
@@ -62,12 +62,12 @@ def _section(suite: str, results: Sequence[Result]) -> Iterator[str]:
 def attributed(run: StoredRun) -> Iterator[Result]:
     """A run's suite results, with each failure's fault from the rules as they stand now."""
     versions = run.versions["iree_compiler"], run.versions["jax"]
-    rules = {suite: read_rules(Suite(suite).rules_file, BUILT_IN) for suite in _TITLES}
+    rules = read_rules(SHIPPED_RULES, BUILT_IN)
     for result in run.results:
         if "suite" in result.tags:
             own = [
                 rule
-                for rule in rules[result.tags["suite"]]
+                for rule in rules
                 if rule.names_device(result.device)
                 and rule.names_case([result.case, result.id.partition("::")[2]])
                 and rule.in_force(*versions)
