@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.checks.selection import parse_shard
+from harness.history.benchmarks import BASELINE_FILE
 from harness.history.runs import BENCHMARKS_FILE, RunWriter, new_run_id, run_folder
 from harness.history.stored import RunFacts, StoredRun, list_runs, read_lines, read_run
 from harness.model.benchmark import BENCHMARK_FORMAT
@@ -45,8 +46,9 @@ def merge_shards(folders: Sequence[Path], results: Path) -> Merged:
             shutil.copytree(run.folder / "failures", writer.folder / "failures", dirs_exist_ok=True)
         for result in run.results:
             writer.append(result)
-        for line in read_lines(run.folder / BENCHMARKS_FILE, BENCHMARK_FORMAT, dict)[0]:
-            writer.append_line(BENCHMARKS_FILE, line)
+        for name in (BENCHMARKS_FILE, BASELINE_FILE):
+            for line in read_lines(run.folder / name, BENCHMARK_FORMAT, dict)[0]:
+                writer.append_line(name, line)
     writer.finish()
     lines = [result for run in runs for result in run.results]
     return Merged(writer.folder, len(lines), sum(result.is_red for result in lines), gaps)
