@@ -52,7 +52,7 @@ def _trial(primitive: Primitive, pipeline: Pipeline) -> Trial:
 
     def doubt() -> Outcome | None:
         inputs: Sequence[np.ndarray] = trial.calls()[0].inputs
-        return not_comparable(why_ill_defined(trial.module) or why_not_unique(trial.module, inputs, pipeline))
+        return not_comparable(why_ill_defined(trial.module) or why_not_unique(trial.module, inputs))
 
     return for_a_suite(replace(trial, doubt=doubt))
 

@@ -77,7 +77,7 @@ def _trial(file: Path, pipeline: Pipeline) -> Trial:
         return [Call(lifted.inputs, lifted.expected, paths, once(allowances), sufficient=stated)]
 
     def doubt() -> Outcome | None:
-        return not_comparable(why_ill_defined(lifted.module) or why_not_unique(lifted.module, lifted.inputs, pipeline))
+        return not_comparable(why_ill_defined(lifted.module) or why_not_unique(lifted.module, lifted.inputs))
 
     return for_a_suite(Trial(lifted.module, once(calls), doubt=doubt))
 
