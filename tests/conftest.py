@@ -98,7 +98,9 @@ class Project:
 
     def run(self, *command, results="reports"):
         before = set((self.root / results).glob("runs/*"))
-        done = subprocess.run(command, cwd=self.root, capture_output=True, text=True, timeout=900)
+        # pytest-benchmark turns itself off if it sees the variables of our own xdist worker.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST")}
+        done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True, timeout=900)
         new = set((self.root / results).glob("runs/*")) - before
         return Run(done.returncode, done.stdout + done.stderr, max(new, default=None))
 

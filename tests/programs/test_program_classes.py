@@ -85,7 +85,7 @@ def test_the_other_names_of_iree_jax(tmp_path):
     assert binary.run(ONES).to_host()[0, 0] == 5
     assert [each.to_host()[0, 0] for each in binary.get_params()] == [5, 1]
     Program.get_compiled_artifact(instance).save(tmp_path / "m.vmfb")
-    assert b"IREE" in (tmp_path / "m.vmfb").read_words() and b"IREE" in binary.compiled_artifact
+    assert b"IREE" in (tmp_path / "m.vmfb").read_bytes() and b"IREE" in binary.compiled_artifact
 
 
 @pytest.mark.parametrize(
