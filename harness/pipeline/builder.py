@@ -15,6 +15,7 @@ from harness.toolchain.process import Limits
 
 BATCH_SIZE = 32
 LARGEST_BATCHED_MODULE = 2**16
+_SMALLEST_RETRIED = 12  # where failures are this dense, more tries cost more than they save
 _REMEMBERED = 64
 _REMEMBERED_BYTES = 2**27
 _MACHINE_TROUBLE = re.compile(
@@ -136,7 +137,8 @@ class Builder:
             rest = [member for position, member in enumerate(members) if position not in blamed]
             # Code generation stops at its first error, so dropping one member at a time would take quadratic time.
             for part in [rest] if blamed and not is_retry else [rest[: len(rest) // 2], rest[len(rest) // 2 :]]:
-                self._compile_members(part, target, limits, is_retry=True)
+                if len(part) >= _SMALLEST_RETRIED or part is rest:
+                    self._compile_members(part, target, limits, is_retry=True)
             return
         batch = self._compiler.key(merged, target)
         for key, prefix, _ in members:
