@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from harness import UsageError, export, f32
+from harness.checks.numerics import compare_call
+from harness.model.trial import Call
 from harness.suites import Suite, jax_adapter, stablehlo_folder
+from harness.suites.not_unique import by_selected_values
 from harness.suites.stablehlo_checks import lift
 
 TEST = """
@@ -135,3 +138,10 @@ def test_a_suite_runs_alone_unless_paths_are_given(project):
     arguments = ["--suite", "stablehlo:own", "--device", "vmvx"]
     assert project.pytest(*arguments).verdicts == {"add[vmvx]": "pass"}
     assert project.pytest("cases", *arguments).verdicts == {"double[vmvx]": "pass", "add[vmvx]": "pass"}
+
+
+def test_tied_indices_may_differ_and_wrong_ones_may_not():
+    values = np.float32([5, 5])
+    call = by_selected_values(Call((np.float32([5, 1, 5, 5]),), (values, np.int32([0, 2])), ("v", "i"), list))
+    problems = [compare_call(call, [values, np.int32(each)]).problem for each in ([3, 0], [0, 1], [2, 2], [0, 9])]
+    assert [problem is None for problem in problems] == [True, False, False, False]

@@ -11,7 +11,9 @@ def for_a_suite(trial: Trial) -> Trial:
 
     def calls() -> list[Call]:
         return [
-            call if call.sufficient else replace(call, sufficient=[stated_allowance(value) for value in call.expected])
+            call
+            if call.sufficient or call.canonical
+            else replace(call, sufficient=[stated_allowance(value) for value in call.expected])
             for call in trial.calls()
         ]
 

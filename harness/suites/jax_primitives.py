@@ -14,13 +14,13 @@ from harness.model import dtypes
 from harness.model.case import Case
 from harness.model.errors import StageError
 from harness.model.result import Outcome, Stage, Verdict
-from harness.model.trial import Subject, Trial
+from harness.model.trial import Call, Subject, Trial
 from harness.model.variant import Variant
 from harness.pipeline.cases import case_trial
 from harness.pipeline.runner import Pipeline
 from harness.suites.evidence import for_a_suite
 from harness.suites.jax_adapter import Primitive, primitives
-from harness.suites.not_unique import not_comparable, why_not_unique
+from harness.suites.not_unique import by_selected_values, not_comparable, why_not_unique
 
 
 def primitive_subjects() -> list[Subject]:
@@ -54,7 +54,10 @@ def _trial(primitive: Primitive, pipeline: Pipeline) -> Trial:
         inputs: Sequence[np.ndarray] = trial.calls()[0].inputs
         return not_comparable(why_ill_defined(trial.module) or why_not_unique(trial.module, inputs))
 
-    return for_a_suite(replace(trial, doubt=doubt))
+    def calls() -> list[Call]:
+        return [by_selected_values(call) if primitive.group == "approx_top_k" else call for call in trial.calls()]
+
+    return for_a_suite(replace(trial, calls=calls, doubt=doubt))
 
 
 def _is_key(value: Any) -> bool:

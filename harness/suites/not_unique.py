@@ -1,12 +1,14 @@
 """Programs for which more than one result is right. A difference from the reference then proves nothing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from harness.frontend import mlir
 from harness.model.result import Outcome, Stage, Verdict
+from harness.model.trial import Call
 
 _DECOMPOSITIONS = ("eig", "geev", "syev", "heev", "gesdd", "gesvd", "geqrf", "qr")
 
@@ -32,3 +34,19 @@ def why_not_unique(module_text: str, inputs: Sequence[np.ndarray]) -> str | None
 
 def _is_stable(sort: Any) -> bool:
     return "is_stable" in sort.attributes and bool(sort.attributes["is_stable"].value)
+
+
+def by_selected_values(call: Call) -> Call:
+    """For (values, indices) along the last axis: any distinct indices are right that point at the right values."""
+    operand = call.inputs[0]
+
+    def canonical(outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        values, indices = outputs
+        is_valid = (indices >= 0) & (indices < operand.shape[-1])
+        selected = np.take_along_axis(operand, np.where(is_valid, indices, 0), -1)
+        return [values, selected, np.asarray(is_valid.all() and np.diff(np.sort(indices)).all())]
+
+    paths = (call.paths[0], "result[1] as values", "result[1] is valid")
+    return replace(
+        call, expected=tuple(canonical(call.expected)), paths=paths, allowances=lambda: [None] * 3, canonical=canonical
+    )
