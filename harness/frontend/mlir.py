@@ -189,14 +189,3 @@ def _printed_elements(operation: Any, dtype: np.dtype) -> np.ndarray:
 
 
 _PUNCTUATION = str.maketrans("[](),", "     ")
-
-
-def with_prefix(module_text: str, prefix: str) -> str:
-    """The module's contents with every symbol renamed, ready to stand beside another module's."""
-    with parsed(module_text) as module:
-        members, symbols = children(module.operation), bindings(module).SymbolTable
-        for member in members:
-            if "sym_name" in member.attributes:
-                symbols.replace_all_symbol_uses(symbol_name(member), prefix + symbol_name(member), module.operation)
-                symbols.set_symbol_name(member, prefix + symbol_name(member))
-        return "".join(member.get_asm(use_local_scope=True).rstrip() + "\n" for member in members)

@@ -32,6 +32,10 @@ def cpu_features() -> list[str]:
     return [platform.machine(), *(name for name in listed if name.startswith(used))]
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def memory_bytes() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 

@@ -11,7 +11,8 @@ from harness.model.device import Device, Target
 from harness.model.errors import StageError
 from harness.model.result import Outcome, Stage, Verdict
 from harness.model.trial import Refusal, Subject, Trial
-from harness.pipeline.builder import BATCH_SIZE, LARGEST_BATCHED_MODULE, Builder
+from harness.pipeline.batches import BATCH_SIZE, LARGEST_BATCHED_MODULE, Batches
+from harness.pipeline.builder import Builder
 from harness.pipeline.execution import execute, execute_and_confirm
 from harness.pipeline.guard import user_code
 from harness.pipeline.reference import Reference
@@ -30,10 +31,13 @@ class Pipeline:
         self.cache = Cache(settings.cache)
         self.compiler = Compiler(settings.compiler, settings.flags)
         self.builder = Builder(self.compiler, self.cache)
+        self.batches = Batches(self.builder, settings.jobs)
         self.runtime = Runtime()
         self.reference = Reference(settings, self.cache)
         self._trials: OrderedDict[int, tuple[Subject, Trial | StageError]] = OrderedDict()
         self._current: Subject | None = None
+        self._lookahead = (2 * settings.jobs + 2) * BATCH_SIZE
+        self._planned: dict[str, dict[int, Subject]] = {}  # for each device, the subjects that are not judged yet
 
     def __enter__(self) -> Self:
         return self
@@ -42,6 +46,8 @@ class Pipeline:
         self.close()
 
     def close(self) -> None:
+        self.batches.close()
+        self._planned.clear()
         self.runtime.close()
         self.reference.worker.close()
         self.cache.trim()
@@ -59,7 +65,7 @@ class Pipeline:
             except StageError as error:
                 prepared = error
             self._trials[id(subject)] = subject, prepared
-            if len(self._trials) > 4 * BATCH_SIZE:
+            if len(self._trials) > 2 * self._lookahead:
                 self._trials.popitem(last=False)
         prepared = self._trials[id(subject)][1]
         if isinstance(prepared, StageError):
@@ -74,10 +80,8 @@ class Pipeline:
         if not subject.is_for(target):
             return Outcome(Verdict.SKIPPED, Stage.EXPORT, f"the case is only for {', '.join(subject.devices or ())}")
         try:
-            trial = self.trial(subject)
-            if self._can_share(trial):
-                self._batch(trial, target, upcoming)
-            outcome = self._check(trial, target)
+            self._plan_ahead(subject, target, upcoming)
+            outcome = self._check(self.trial(subject), target)
         except StageError as error:
             if subject.refusal and _is_expected(subject.refusal, error):
                 return _refused(error.outcome, target)
@@ -93,7 +97,7 @@ class Pipeline:
             return error.outcome
 
     def _check(self, trial: Trial, target: Target) -> Outcome:
-        share = self.builder.share(trial.module, target) if self._can_share(trial) else None
+        share = self.batches.share(trial.module, target) if self._can_share(trial) else None
         if share and not target.present:
             return _compiled(target, Stage.COMPILE)
         if share:
@@ -123,21 +127,32 @@ class Pipeline:
             and len(trial.module) <= LARGEST_BATCHED_MODULE
         )
 
-    def _batch(self, trial: Trial, target: Target, upcoming: Iterable[Subject]) -> None:
-        limits = self.settings.limits()
-        if self.builder.is_settled(trial.module, target, limits):
+    def _plan_ahead(self, subject: Subject, target: Target, upcoming: Iterable[Subject]) -> None:
+        """Keeps the compilers busy with the batches that follow, while this subject runs."""
+        if not self.settings.batch:
             return
-        modules = [trial.module]
-        for subject in itertools.islice(upcoming, BATCH_SIZE - 1):
-            try:
-                other = self.trial(subject)
-            except KeyboardInterrupt:
-                raise
-            except BaseException:  # even a call of pytest.skip: it is reported when that subject's turn comes
-                continue
-            if self._can_share(other) and not self.builder.is_settled(other.module, target, limits):
-                modules.append(other.module)
-        self.builder.build_together(modules, target, limits)
+        planned = self._planned.setdefault(target.name, {})
+        is_due = planned.pop(id(subject), None) is None
+        if not is_due and len(planned) > self._lookahead - BATCH_SIZE:
+            return
+        later = (each for each in itertools.islice(upcoming, self._lookahead - 1) if id(each) not in planned)
+        waiting = itertools.chain([subject] if is_due else [], later)
+        # A small batch waits, in case more subjects come, until its turn.
+        while len(batch := list(itertools.islice(waiting, BATCH_SIZE))) >= (1 if is_due else BATCH_SIZE // 2):
+            modules = [module for each in batch if (module := self._module_to_batch(each, target))]
+            self.batches.submit(modules, target, self.settings.limits())
+            planned.update((id(each), each) for each in batch if each is not subject)
+            is_due = False
+
+    def _module_to_batch(self, subject: Subject, target: Target) -> str | None:
+        try:
+            trial = self.trial(subject)
+        except KeyboardInterrupt:
+            raise
+        except BaseException:  # even a call of pytest.skip: it is reported when that subject's turn comes
+            return None
+        is_wanted = self._can_share(trial) and not self.batches.is_planned(trial.module, target, self.settings.limits())
+        return trial.module if is_wanted else None
 
     def execute(self, trial: Trial, target: Target, artifact: Artifact, prefix: str = "") -> Outcome:
         """Makes the trial's calls on the device and checks each. Raises StageError if the reference fails."""

@@ -26,6 +26,7 @@ class Settings:
     memory_limit: int = field(default_factory=default_memory_limit)
     cache: Path | None = None
     batch: bool = False
+    jobs: int = 1  # how many batches compile at once
     seed: int = 0
 
     def limits(self, timeout: float | None = None) -> Limits:

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from harness.plugin import benchmarks, collection, options, selection, suites, transport
+from harness.plugin import benchmarks, collection, options, selection, startup, suites, transport
 from harness.plugin.engine import ENGINE, Engine
 from harness.plugin.recording import Recorder
 
@@ -23,6 +23,7 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "download: a case that downloads a model; it runs only with -m download")
     config.addinivalue_line("markers", "sweep: a shipped case that a bare --benchmark-only measures")
+    startup.import_plainly(config)
     engine = config.stash[ENGINE] = Engine(config)
     config.add_cleanup(engine.close)
     engine.check_options()

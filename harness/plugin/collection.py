@@ -16,6 +16,7 @@ from harness.model.declaration import DECLARATIONS
 from harness.pipeline.case_files import SHIPPED_CASES, import_case_file
 from harness.plugin.engine import ENGINE, usage_errors
 from harness.plugin.items import BrokenItem, CaseItem, declared_items
+from harness.plugin.startup import lasting_objects
 
 _USES_HARNESS = re.compile(rb"^\s*(from\s+harness\b|import\s.*\bharness\b|@(case|scenario)\(.*\[[\"'])", re.MULTILINE)
 
@@ -73,7 +74,11 @@ class CaseFile(pytest.Module):
         return import_case_file(self.path)
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
-        self.config.stash[ENGINE].pipeline.runtime.worker.start()  # starts up while JAX is imported
+        with lasting_objects():
+            self.config.stash[ENGINE].start_probing()
+            return self._collect()
+
+    def _collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         try:
             self.obj  # noqa: B018
         except (Exception, SystemExit) as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +12,14 @@ import pytest
 from harness.history.runs import new_run_id, run_folder
 from harness.model.device import Device, Target, parse_devices
 from harness.model.errors import UsageError
+from harness.model.machine import usable_cores
 
 if TYPE_CHECKING:
     from harness.checks.known_issues import Rule
     from harness.pipeline.runner import Pipeline
 
 RULES_FILE = "known_issues.toml"
+_MOST_JOBS = 4  # one process cannot export and run programs fast enough for more
 
 
 @contextlib.contextmanager
@@ -36,8 +39,10 @@ class Engine:
         self.is_worker = bool(worker_input)
         self.run_id: str = worker_input.get("harness_run_id") or new_run_id()
         self.finished = set(worker_input.get("harness_finished", ()))  # the node ids that a resumed run has
+        self._workers: int = worker_input.get("workercount", 1)
         self.is_empty_shard = False
         self.results = self.path(self.option.harness_results or "reports")
+        self._probes: Future[list[Target]] | None = None
         self._deferred: UsageError | None = None
         self._rules: dict[Path, list[Rule]] = {}
 
@@ -95,14 +100,27 @@ class Engine:
                 memory_limit=int((option.harness_memory_limit or 0) * 2**30) or default_memory_limit(),
                 cache=None if option.harness_no_compile_cache else cache,
                 batch=not option.harness_no_batch,
+                jobs=min(max(usable_cores() // self._workers, 1), _MOST_JOBS),
                 seed=option.harness_input_seed or 0,
             )
         )
 
+    def start_probing(self) -> Future[list[Target]]:
+        """In a thread, so that the workers start and the devices open while JAX is imported."""
+        if self._probes is None:
+            pipeline, pool = self.pipeline, ThreadPoolExecutor(1, "harness-probe")
+
+            def probe_all() -> list[Target]:
+                wanted = parse_devices(self.option.harness_device or self.devices, self.devices)
+                return [pipeline.target(*each) for each in wanted]
+
+            self._probes = pool.submit(probe_all)
+            pool.shutdown(wait=False)
+        return self._probes
+
     @cached_property
     def targets(self) -> list[Target]:
-        named = self.option.harness_device
-        probed = [self.pipeline.target(*each) for each in parse_devices(named or self.devices, self.devices)]
+        named, probed = self.option.harness_device, self.start_probing().result()
         absent = [target for target in probed if not target.present]
         if named and absent and self.option.harness_require_device:
             reasons = "; ".join(f"{target.name} is absent: {target.absence}" for target in absent)
@@ -152,6 +170,8 @@ class Engine:
         return versions(self.pipeline.compiler.version if self.option.harness_compiler else None)
 
     def close(self) -> None:
+        if self._probes:
+            wait([self._probes])
         if "pipeline" in vars(self):
             self.pipeline.close()
 

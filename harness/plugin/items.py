@@ -64,7 +64,9 @@ class RecordedItem(pytest.Item):
             pytest.skip(result.message)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        return str(excinfo.value) if isinstance(excinfo.value, RedVerdict) else super().repr_failure(excinfo, style)
+        # pytest would spend 0.2 s on a traceback for each known failure, and never show it.
+        is_verdict = isinstance(excinfo.value, RedVerdict | pytest.xfail.Exception)
+        return str(excinfo.value) if is_verdict else super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
@@ -108,7 +110,7 @@ class CaseItem(RecordedItem):
             if rule.names_device(self.target.name) and rule.names_case(self.names) and rule.in_force(iree, jax)
         ]
 
-    @property
+    @cached_property
     def suits_a_batch(self) -> bool:
         """False if it will not run, or is known to fail and so would be redone alone."""
         is_marked = self.get_closest_marker("skip") or self.get_closest_marker("skipif")

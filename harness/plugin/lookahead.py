@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pytest
 
 _POSITIONS = pytest.StashKey[dict[pytest.Item, int]]()
-_HORIZON = 512
+_HORIZON = 2048
 
 
 def upcoming_items(item: pytest.Item) -> Iterator[pytest.Item]:

@@ -8,6 +8,7 @@ import pytest
 from harness.model.errors import UsageError
 from harness.plugin.engine import ENGINE, usage_errors
 from harness.plugin.items import CaseItem
+from harness.plugin.startup import lasting_objects
 
 _SUITES = pytest.StashKey[list[Any]]()
 
@@ -17,9 +18,13 @@ class SuiteCollector(pytest.Collector):
         super().__init__(**kwargs)
         self.suite = suite
 
-    def collect(self) -> Iterator[pytest.Item]:
+    def collect(self) -> list[pytest.Item]:
+        with lasting_objects():
+            return list(self._items())
+
+    def _items(self) -> Iterator[pytest.Item]:
         engine = self.config.stash[ENGINE]
-        engine.pipeline.runtime.worker.start()
+        engine.start_probing()
         rules_file = engine.rules_file(None) or self.suite.rules_file
         try:
             subjects = self.suite.subjects()

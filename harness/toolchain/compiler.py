@@ -24,6 +24,7 @@ MODULE_FILE = "module.mlir"
 
 _TARGET_CODE = ("*.s", "*.ptx", "*.rocmasm", "*.spirv.mlir", "*.metal")
 _HASHED_BYTES = 2**22
+_LEAN_ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1"}
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,27 @@ class Compiler:
         return [*ours, *self.extra_flags]
 
     def compile(
-        self, module: str, target: Target, limits: Limits, phases: Collection[str] = (), more_flags: Sequence[str] = ()
+        self,
+        module: str,
+        target: Target,
+        limits: Limits,
+        phases: Collection[str] = (),
+        more_flags: Sequence[str] = (),
+        lean: bool = False,
     ) -> Artifact:
-        """Always really compiles. The IR of all the given phases comes from this one compile."""
+        """Always really compiles. The IR of all the given phases comes from this one compile.
+
+        A `lean` one gives the same artifact for less CPU time, and its cost is not what a user would see.
+        """
         with tempfile.TemporaryDirectory(prefix="harness-") as name:
             folder = Path(name)
             source, output = folder / MODULE_FILE, folder / "module.vmfb"
             source.write_text(module, encoding="utf-8")
             command = [str(self.path), str(source), *self.flags(target), *more_flags, "-o", str(output)]
             command += phase_flags(phases, name)
-            ending, log = run_tool("the compiler", command, Stage.COMPILE, limits)
+            if lean and not any("mlir-disable-threading" in flag for flag in self.extra_flags):
+                command.append("--mlir-disable-threading")
+            ending, log = run_tool("the compiler", command, Stage.COMPILE, limits, _LEAN_ALLOCATOR if lean else None)
             log = log.replace(name + os.sep, "")
             if ending.status != 0:
                 raise compile_failure(ending, log)

@@ -8,9 +8,10 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.model.errors import StageError
@@ -25,6 +26,11 @@ _KEPT_OUTPUT = 2**18
 class Limits:
     seconds: float = 120.0
     memory: int | None = None  # resident bytes
+    abandoned: threading.Event | None = field(default=None, repr=False, compare=False)  # set from another thread
+
+
+class Abandoned(Exception):
+    """Nobody waits for the child's work any more."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,8 @@ class Child:
                 left = started + limits.seconds - time.monotonic()
                 if selector.select(min(max(left, 0), _POLL_SECONDS)):
                     return
+                if limits.abandoned and limits.abandoned.is_set():
+                    raise Abandoned
                 if left <= 0:
                     message = f"{self.title} did not finish within {limits.seconds:g} s"
                     raise StageError(Verdict.TIMEOUT, stage, message, self.output())
@@ -120,8 +128,11 @@ class Child:
         self._output.close()
 
 
-def run_tool(title: str, command: Sequence[str], stage: Stage, limits: Limits) -> tuple[Exit, str]:
+def run_tool(
+    title: str, command: Sequence[str], stage: Stage, limits: Limits, env: Mapping[str, str] | None = None
+) -> tuple[Exit, str]:
     """Runs a command to its end, and returns how it ended and what it printed."""
-    env = {**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"}  # on a crash it takes seconds, and the wheels are stripped
+    # On a crash, looking up symbols takes seconds, and the wheels are stripped.
+    env = {**(env or {}), **os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"}
     with contextlib.closing(Child(title, command, env=env)) as child:
         return child.wait(stage, limits), child.output()

@@ -73,6 +73,7 @@ class Runtime:
         """After any failure: a worker that survived one may be corrupt."""
         self.worker.close()
         self._loaded.clear()
+        self.worker.start()
 
     def close(self) -> None:
         for worker in self._workers.values():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from harness.bench.advisor.padding import padded_call
 from harness.bench.advisor.workload import Workload
 from harness.bench.timing import time_export, time_runs
-from harness.frontend.mlir import with_prefix
+from harness.frontend.merging import with_prefix
 from harness.model.device import Target
 from harness.model.errors import StageError
 from harness.model.trial import Call, Subject, Trial

@@ -12,7 +12,7 @@ from harness.bench.advisor.padding import pad
 from harness.bench.advisor.strategies import Advisor
 from harness.bench.advisor.wording import advice_lines
 from harness.bench.advisor.workload import make_workload
-from harness.frontend.mlir import with_prefix
+from harness.frontend.merging import with_prefix
 from harness.model.device import BUILT_IN
 from harness.model.inputs import input_sets
 from harness.model.trial import Subject

@@ -22,7 +22,7 @@ from harness.model.device import BUILT_IN, Target
 from harness.model.errors import StageError
 from harness.model.result import Verdict
 from harness.model.trial import Subject, Trial
-from harness.pipeline.builder import BATCH_SIZE
+from harness.pipeline.batches import BATCH_SIZE
 from harness.pipeline.cases import case_subjects
 from harness.pipeline.runner import Pipeline
 from harness.pipeline.settings import Settings
@@ -41,7 +41,7 @@ def subjects_in(files: Sequence[Path]) -> Iterator[Subject]:
 
 
 def outputs_of(pipeline: Pipeline, target: Target, trial: Trial, module: str) -> Outputs:
-    limits, share = pipeline.settings.limits(10), pipeline.builder.share(module, target)
+    limits, share = pipeline.settings.limits(10), pipeline.batches.share(module, target)
     artifact = share.artifact if share else pipeline.builder.build(module, target, pipeline.settings.limits())
     pipeline.runtime.load(target, artifact.binary, limits, reuse=True)
     return [
@@ -78,7 +78,7 @@ def count_catches(pipeline: Pipeline, target: Target, trials: dict[str, Trial]) 
     for number, (name, kind, module) in enumerate(mutants):
         if number % BATCH_SIZE == 0:
             batch = [module for *_, module in mutants[number : number + BATCH_SIZE]]
-            pipeline.builder.build_together(batch, target, pipeline.settings.limits(600))
+            pipeline.batches.submit(batch, target, pipeline.settings.limits(600))
         try:
             outputs = outputs_of(pipeline, target, trials[name], module)
         except StageError:

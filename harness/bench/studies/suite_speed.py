@@ -3,7 +3,8 @@
 python -m harness.bench.studies.suite_speed stablehlo:DIR
 
 The baseline's modules and inputs are written beforehand, untimed, and it compares no outputs. Ours is a whole pytest
-process. The baseline runs half before and half after ours, so that drift affects both alike.
+process. The baseline runs one case at a time, and again with one for each core. Half of each runs before ours and half
+after, so that drift affects them alike.
 """
 
 import argparse
@@ -12,12 +13,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.history.stored import read_run
 from harness.history.stored_calls import store_array, writer_to
 from harness.model.device import BUILT_IN
 from harness.model.errors import StageError
+from harness.model.machine import usable_cores
 from harness.model.trial import Subject
 from harness.pipeline.runner import Pipeline
 from harness.pipeline.settings import Settings
@@ -47,12 +50,17 @@ def baseline_job(pipeline: Pipeline, subject: Subject, folder: Path) -> Job:
     return folder, commands
 
 
-def seconds_for(jobs: Sequence[Job]) -> float:
+def _run(job: Job) -> None:
+    folder, commands = job
+    for command in commands:
+        if subprocess.run(command, cwd=folder, capture_output=True).returncode:
+            break
+
+
+def seconds_for(jobs: Sequence[Job], at_once: int = 1) -> float:
     started = time.perf_counter()
-    for folder, commands in jobs:
-        for command in commands:
-            if subprocess.run(command, cwd=folder, capture_output=True).returncode:
-                break
+    with ThreadPoolExecutor(at_once) as pool:
+        list(pool.map(_run, jobs))
     return time.perf_counter() - started
 
 
@@ -75,16 +83,16 @@ def main() -> None:
         with Pipeline(Settings()) as pipeline:
             subjects = [each for each in suite.subjects() if f"::{each.item_name('cpu')}\n" in listing]
             jobs = [baseline_job(pipeline, each, root / f"case{i}") for i, each in enumerate(subjects)]
-        baseline = seconds_for(jobs[::2])
+        before = {at_once: seconds_for(jobs[::2], at_once) for at_once in sorted({1, usable_cores()})}
         cold, rerun = (seconds_for([(root, [[*pytest, f"--results={run}"]])]) for run in ("cold", "rerun"))
-        baseline += seconds_for(jobs[1::2])
+        baselines = {at_once: before[at_once] + seconds_for(jobs[1::2], at_once) for at_once in reversed(before)}
+        for at_once, seconds in baselines.items():
+            print(f"baseline, {at_once} at a time: {len(jobs)} cases in {seconds:.1f} s")
         for run, seconds in (("cold", cold), ("rerun", rerun)):
             results = read_run(next((root / run).glob("runs/*"))).results
             failed = sum(result.verdict.is_failure for result in results)
-            print(
-                f"{run}: {len(results)} cases ({failed} fail) in {seconds:.1f} s, {baseline / seconds:.1f} times faster"
-            )
-        print(f"baseline: {len(jobs)} cases in {baseline:.1f} s")
+            ratios = " and ".join(f"{baseline / seconds:.1f}" for baseline in baselines.values())
+            print(f"{run}: {len(results)} cases ({failed} fail) in {seconds:.1f} s, {ratios} times faster")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,37 @@
+"""Keeps collection short: nearly all of it is imports."""
+
+import contextlib
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+
+import pytest
+
+
+class _PlainImports:
+    """Finds our own modules before pytest does, which would rewrite their asserts and so not use their bytecode."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        is_ours = name.startswith("harness.") and not name.startswith("harness.cases")
+        return PathFinder.find_spec(name, path) if is_ours else None
+
+
+def import_plainly(config: pytest.Config) -> None:
+    finder = _PlainImports()
+    sys.meta_path.insert(0, finder)
+    config.add_cleanup(lambda: sys.meta_path.remove(finder) if finder in sys.meta_path else None)
+
+
+@contextlib.contextmanager
+def lasting_objects() -> Iterator[None]:
+    """What is made inside lives until the process ends, so the garbage collector need never look at it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
