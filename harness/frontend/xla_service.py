@@ -1,5 +1,6 @@
 """The reference worker: runs StableHLO on XLA's CPU backend. A program can hang or crash XLA too."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable
@@ -14,16 +15,35 @@ from harness.model import dtypes, wire
 from harness.model.timing import steady_seconds
 
 _SAMPLES = 16
+_QUICK_TO_COMPILE = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 
 
 @functools.lru_cache(maxsize=4)
 def _compiled(module: str, wide: bool = False) -> Any:
     if "lapack_" in module:
         jax.numpy.linalg.cholesky(np.eye(1))  # JAX loads LAPACK only when it first lowers a call to it
-    backend, options = get_backend("cpu"), get_compile_options(1, 1)
-    if wide:
-        options.executable_build_options.debug_options.xla_backend_optimization_level = 0
-    return backend.compile_and_load(widen(module) if wide else module, backend.devices()[:1], options)
+    return _compile(widen(module), _quick_options()) if wide else _compile(module, {})
+
+
+def _compile(module: str, overrides: dict[str, Any]) -> Any:
+    backend, options = get_backend("cpu"), get_compile_options(1, 1, env_options_overrides=overrides)
+    return backend.compile_and_load(module, backend.devices()[:1], options)
+
+
+@functools.cache
+def _quick_options() -> dict[str, Any]:
+    """Those that this XLA knows. The float64 program takes far longer to compile than to run."""
+    known = {}
+    for name, value in _QUICK_TO_COMPILE.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            _compile("func.func @main() { return }", {name: value})
+            known[name] = value
+    return known
 
 
 def _execute(executable: Any, inputs: list[Any]) -> list[np.ndarray]:

@@ -29,6 +29,9 @@ class Suite:
             raise UsageError(f"--suite {text}: there is no folder {path}")
         return cls(kind, path)
 
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.folder}" if self.folder else self.kind
+
     @property
     def rules_file(self) -> Path:
         """The folder's own known issues if it has any, or else those that ship with the suites."""

@@ -72,12 +72,7 @@ def main() -> None:
     suite = Suite.parse(arguments.suite, Path.cwd())
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        chosen = [
-            "--suite",
-            f"{suite.kind}:{suite.folder}" if suite.folder else suite.kind,
-            "--sample",
-            arguments.sample,
-        ]
+        chosen = [f"--suite={suite}", f"--sample={arguments.sample}"]
         pytest = [sys.executable, "-m", "pytest", "-q", "--device=cpu", "--compile-cache=cache", *chosen]
         listing = subprocess.run([*pytest, "--collect-only"], cwd=root, capture_output=True, text=True).stdout
         with Pipeline(Settings()) as pipeline:
