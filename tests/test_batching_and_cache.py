@@ -1,16 +1,20 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jax.numpy as jnp
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from harness import case, f32
+from harness import case, f32, f64
+from harness.frontend import merging
 from harness.model import wire
 from harness.model.declaration import DECLARATIONS
 from harness.model.device import BUILT_IN, Target
+from harness.pipeline.batches import BATCH_SIZE
 from harness.pipeline.cases import case_subjects
 from harness.pipeline.runner import Pipeline
 from harness.pipeline.settings import Settings
@@ -25,6 +29,7 @@ def subjects(function):
 GOOD = subjects(case(f32["n"], sizes={"n": [2, 3, 4, 5]})(lambda x: jnp.where(x > 0, x, x * 3)))
 WRONG = subjects(case(f32["6"], reference=np.negative)(lambda x: x * 2))
 REFUSED = subjects(case(f32["12"])(lambda x: jnp.fft.rfft(x).real))
+UNLINKED = subjects(case(f64["9"])(lambda x: jnp.sin(x)))
 PATTERNED = subjects(case(f32["7"], ir={"flow": "CHECK-COUNT-1: flow.executable private"})(lambda x: x * 2))
 
 
@@ -32,13 +37,13 @@ PATTERNED = subjects(case(f32["7"], ir={"flow": "CHECK-COUNT-1: flow.executable 
 def run(project, target):
     """Judges cases as one run would, and returns their verdicts and the number of compiles."""
     log = project.root / "compiles"
-    compiler = project.compiler(f"echo >> {log}")
 
-    def judge_all(*cases, **settings):
+    def judge_all(*cases, device="vmvx", fault="true", **settings):
+        compiler = project.compiler(f"echo >> {log}; {fault}")
         log.write_text("")
         queue = [subject for each in cases for subject in each]
         with Pipeline(Settings(compiler=compiler, **settings)) as pipeline:
-            verdicts = [pipeline.judge(s, target("vmvx"), queue[i + 1 :]).verdict for i, s in enumerate(queue)]
+            verdicts = [pipeline.judge(s, target(device), queue[i + 1 :]).verdict for i, s in enumerate(queue)]
         return verdicts, len(log.read_text())
 
     return judge_all
@@ -49,6 +54,39 @@ def test_a_batch_gives_the_same_verdicts_with_fewer_compiles(run):
     assert run(GOOD, WRONG, REFUSED, PATTERNED) == (verdicts, 7)
     # The batch, the batch without the one that it blames, and three alone.
     assert run(GOOD, WRONG, REFUSED, PATTERNED, batch=True) == (verdicts, 5)
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_a_run_longer_than_the_lookahead_is_compiled_in_full_batches(run, jobs):
+    many = subjects(case(f32["n"], sizes={"n": range(1, 5 * BATCH_SIZE + 4)})(lambda x: x * 5))
+    assert run(many, batch=True, jobs=jobs) == (["pass"] * len(many), 6)
+
+
+def test_a_module_that_may_not_link_stays_out_of_the_batch(run):
+    assert run(GOOD, UNLINKED, device="cpu", batch=True) == (["pass"] * 4 + ["error"], 2)
+
+
+def test_a_failure_to_link_is_laid_on_the_member_that_the_linker_names(run, monkeypatch):
+    monkeypatch.setattr(merging, "batch_member", merging.with_prefix)
+    # The batch, the batch without it, and it alone.
+    assert run(GOOD[:2], UNLINKED, GOOD[2:], device="cpu", batch=True) == (["pass"] * 2 + ["error"] + ["pass"] * 2, 3)
+
+
+def test_a_batch_that_crashes_is_halved_and_only_the_culprit_fails(run):
+    verdicts, _ = run(GOOD, WRONG, fault='grep -q 3xf32 "$1" && kill -SEGV $$', batch=True)
+    assert verdicts == ["pass", "crash", "pass", "pass", "mismatch"]
+
+
+def test_closing_ends_a_batch_that_is_still_compiling(project, target):
+    pid_file = project.write("pid", "")
+    compiler = project.compiler(f"echo $$ > {pid_file}; exec sleep 3000")
+    with Pipeline(Settings(compiler=compiler, batch=True, timeout=3000)) as pipeline:
+        pipeline.batches.submit([pipeline.trial(s).module for s in GOOD], target("vmvx"), pipeline.settings.limits())
+        while not pid_file.read_text():
+            time.sleep(0.05)
+        hanging = psutil.Process(int(pid_file.read_text()))
+    _, alive = psutil.wait_procs([hanging], timeout=5)
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def test_a_rerun_compiles_nothing_and_damage_is_a_miss(run, tmp_path):

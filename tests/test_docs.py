@@ -33,3 +33,14 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_every_option_that_the_docs_name_exists(project):
+    commands = re.findall(r"^    (\w+)", project.harness("--help").output, re.MULTILINE)
+    assert {"reduce", "constants"} <= set(commands)
+    helps = [project.harness(command, "--help") for command in commands]
+    helps += [project.harness("constants", action, "--help") for action in ("list", "set")]
+    offered = set(re.findall(r"--[a-z-]+", "".join(each.output for each in [*helps, project.pytest("--help")])))
+    of_other_tools = re.compile(r"--(iree-.*|module|function|parameters|input)")
+    named = {option for page in PAGES for option in re.findall(r"--[a-z][a-z-]*", page.read_text())}
+    assert {option for option in named - offered if not of_other_tools.fullmatch(option)} == set()

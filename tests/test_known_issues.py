@@ -70,6 +70,7 @@ def test_a_file_as_people_save_it(tmp_path, data):
         (FILE + 'message = "("', "not a regular expression"),
         (FILE + 'iree = "3.14"', "version range"),
         ("format = 2\n" + FILE, "format 2.*upgrade"),
+        ('format = "1"\n' + FILE, "number with no quotes"),
     ],
 )
 def test_a_broken_file(tmp_path, text, message):

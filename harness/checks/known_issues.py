@@ -90,6 +90,8 @@ def with_rules(result: Result, rules: Sequence[Rule]) -> Result:
 
 def parse_rules(document: Mapping[str, Any], devices: Iterable[str]) -> list[Rule]:
     version = document.get("format", RULES_FORMAT)
+    if not isinstance(version, int | float):
+        raise UsageError(f"format must be a number with no quotes; write format = {RULES_FORMAT}")
     if version != RULES_FORMAT:
         raise UsageError(f"it has format {version!r}, and this harness reads format {RULES_FORMAT}; upgrade harness")
     for key in document.keys() - {"format", "issue"}:

@@ -1,6 +1,5 @@
 """The four forms in which a StableHLO module is stored."""
 
-import codecs
 import dataclasses
 import io
 import re
@@ -14,10 +13,11 @@ from jax.extend.mlir.dialects import stablehlo
 
 from harness.frontend import constants, mlir
 from harness.model.errors import UsageError, unknown_name
+from harness.model.text import decode_text, is_utf16
 
 FORMS = ("text", "bytecode", "portable", "exported")
 
-_BYTECODE = b"ML\xefR"
+BYTECODE = b"ML\xefR"
 _PORTABLE = re.compile(rb"ML\xefR.{1,9}?StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
 _MODULE_FIELD = 30  # where the table of a serialized Exported lists mlir_module_serialized
 _DAMAGED = "it may be truncated or damaged, so write it again"
@@ -34,13 +34,11 @@ class Origin:
 
 def decode(data: bytes) -> tuple[str, Origin]:
     """The module's text. The form is told from the content, never from a file's name."""
-    if data.startswith(_BYTECODE):
+    if data.startswith(BYTECODE):
         portable = _PORTABLE.match(data)
         return _from_portable(data) if portable else (_normal_text(data), Origin("bytecode"))
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return _normal_text(data.decode("utf-16", "replace")), Origin()
-    if b"\0" not in data[:64]:
-        return _normal_text(data.decode("utf-8-sig", "replace")), Origin()
+    if is_utf16(data) or b"\0" not in data[:64]:
+        return _normal_text(decode_text(data, "replace")), Origin()
     text, origin = _from_portable(_module_in_exported(data))
     try:
         derivative = exported = jax.export.deserialize(bytearray(data))
@@ -75,7 +73,9 @@ def _from_portable(data: bytes) -> tuple[str, Origin]:
     assert header
     version, ours = header[1].decode(), stablehlo.get_current_version()
     if [*map(int, version.split("."))] > [*map(int, ours.split("."))]:
-        raise UsageError(f"it is StableHLO version {version}, and this jaxlib reads up to {ours}; upgrade jax")
+        raise UsageError(
+            f"it is from a newer StableHLO ({version}), and this jaxlib reads up to {ours}; upgrade jax"
+        )
     with mlir.parsed("") as empty, empty.context.attach_diagnostic_handler(lambda _: True):
         try:
             module = deserialize_portable_artifact(data, empty.context)

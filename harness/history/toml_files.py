@@ -1,6 +1,5 @@
 """Reads TOML as editors really save it."""
 
-import codecs
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from harness.checks.known_issues import Rule, parse_rules
 from harness.history.limited import read_limited
 from harness.model.errors import UsageError
+from harness.model.text import decode_text
 
 MAX_TOML_BYTES = 8 * 2**20
 
@@ -16,7 +16,7 @@ MAX_TOML_BYTES = 8 * 2**20
 def read_toml_text(path: Path) -> str:
     data = read_limited(path, MAX_TOML_BYTES, "split it")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = decode_text(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path} is not UTF-8 (line {line}); save it as UTF-8") from None

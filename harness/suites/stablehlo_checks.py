@@ -1,21 +1,19 @@
 """Lifts the inputs and expected values out of a StableHLO test, so that the inputs arrive at run time."""
 
-import codecs
 import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax.extend.mlir import deserialize_portable_artifact
 
 from harness.checks.numerics import stated_allowance
-from harness.frontend import mlir
+from harness.frontend import forms, mlir
 from harness.model import dtypes
 from harness.model.errors import StageError, UsageError
 from harness.model.result import Stage, Verdict
+from harness.model.text import decode_text
 from harness.model.trial import Allowances
 
-_BYTECODE = b"ML\xefR"
 _PART_SEPARATOR = re.compile(r"^// -----\s*$", re.MULTILINE)
 
 
@@ -69,13 +67,13 @@ def lift(data: bytes, name: str) -> Lifted:
         raise UsageError(f"{name}: {error}") from None
 
 
-def _source(data: bytes) -> str | bytes:
+def _source(data: bytes) -> str:
     if not data.strip():
         raise UsageError("the file is empty")
-    if data.startswith(_BYTECODE):
-        return _from_portable_artifact(data) if b"StableHLO_v" in data[:64] else data
+    if data.startswith(forms.BYTECODE):
+        return forms.decode(data)[0]
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = decode_text(data)
     except UnicodeDecodeError:
         raise UsageError("not MLIR: it is neither text nor MLIR bytecode") from None
     # The quantized tests keep their own program in one part, among unrelated ones for the interpreter.
@@ -86,18 +84,6 @@ def _source(data: bytes) -> str | bytes:
             f"it has {len(parts)} parts, {len(mains)} of them with a @main; give each program its own file"
         )
     return mains[0] if mains else text
-
-
-def _from_portable_artifact(data: bytes) -> str:
-    try:
-        with mlir.parsed("") as empty:
-            return mlir.to_text(deserialize_portable_artifact(data, context=empty.context))
-    except Exception:
-        version = re.search(rb"StableHLO_v([\d.]*)", data)
-        raise UsageError(
-            f"it is damaged, or from a newer StableHLO ({version[1].decode() if version else '?'}) than the "
-            "installed jaxlib reads; upgrade jaxlib, or serialize it for an older version"
-        ) from None
 
 
 def _lift(module: Any) -> Lifted:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,34 +16,39 @@ from harness.toolchain.process import Limits
 from harness.toolchain.worker import Worker
 
 
+@dataclass
+class _Host:
+    worker: Worker
+    loaded: dict[str, bytes] = field(default_factory=dict)  # the artifacts, by device
+
+    def close(self) -> None:
+        self.worker.close()
+        self.loaded.clear()
+
+
 class Runtime:
     """GPU drivers get a worker of their own, paused when idle: an open Vulkan device keeps two threads spinning."""
 
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
-        self._workers = {
-            is_gpu: Worker("the IREE runtime", "harness.toolchain.runtime_service", env, pauses=is_gpu)
-            for is_gpu in (False, True)
-        }
-        self._artifacts: dict[bool, dict[str, bytes]] = {False: {}, True: {}}  # what each has loaded, by device
-        self._is_gpu = False
+        self._cpu, self._gpu = (
+            _Host(Worker("the IREE runtime", "harness.toolchain.runtime_service", env, pauses))
+            for pauses in (False, True)
+        )
+        self._host = self._cpu
         self._slot = ""
 
     def select(self, device: Device) -> None:
         """Chooses the worker that the other members speak of."""
-        self._is_gpu = not device.driver.startswith("local")
+        self._host = self._cpu if device.driver.startswith("local") else self._gpu
 
     @property
     def worker(self) -> Worker:
-        return self._workers[self._is_gpu]
-
-    @property
-    def _loaded(self) -> dict[str, bytes]:
-        return self._artifacts[self._is_gpu]
+        return self._host.worker
 
     @property
     def is_fresh(self) -> bool:
         """Whether no program has had the chance to corrupt the worker."""
-        return not self.worker.running or not self._loaded
+        return not self.worker.running or not self._host.loaded
 
     def load(
         self, target: Target, artifact: bytes, limits: Limits, reuse: bool = False, parameters: Sequence[Any] = ()
@@ -50,14 +56,14 @@ class Runtime:
         """Makes an instance of the module for the calls that follow: a new one, unless `reuse` allows the last."""
         self.select(target.device)
         if not self.worker.running:
-            self._loaded.clear()
+            self._host.loaded.clear()
         self._slot = target.name
-        if reuse and self._loaded.get(self._slot) is artifact:
+        if reuse and self._host.loaded.get(self._slot) is artifact:
             return
-        self._loaded[self._slot] = b""
+        self._host.loaded[self._slot] = b""
         where = {"slot": self._slot, "driver": target.device.driver, "index": target.index}
         self.worker.ask("load", Stage.LOAD, limits, artifact=artifact, parameters=list(parameters), **where)
-        self._loaded[self._slot] = artifact
+        self._host.loaded[self._slot] = artifact
 
     def call(self, function: str, inputs: Sequence[np.ndarray], limits: Limits) -> list[np.ndarray]:
         return self.worker.ask("call", Stage.RUN, limits, slot=self._slot, function=function, inputs=list(inputs))
@@ -71,14 +77,12 @@ class Runtime:
 
     def replace_worker(self) -> None:
         """After any failure: a worker that survived one may be corrupt."""
-        self.worker.close()
-        self._loaded.clear()
+        self._host.close()
         self.worker.start()
 
     def close(self) -> None:
-        for worker in self._workers.values():
-            worker.close()
-        self._artifacts = {False: {}, True: {}}
+        self._cpu.close()
+        self._gpu.close()
 
 
 def turn_on(target: Target) -> contextlib.AbstractContextManager[Any]:

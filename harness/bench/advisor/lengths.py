@@ -1,6 +1,5 @@
 """Reads the lengths that a user has: a list, ranges, or a CSV file as a spreadsheet saves it."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from harness.history.limited import read_limited
 from harness.model.errors import UsageError
+from harness.model.text import decode_text
 
 MAX_LENGTHS = 10_000  # distinct ones
 MAX_FILE_BYTES = 16 * 2**20
@@ -124,8 +124,7 @@ def _is_numeric(cell: str) -> bool:
 
 def _rows(path: Path) -> list[Row]:
     data = read_limited(path, MAX_FILE_BYTES, "give each length once, with a count")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")  # only labels can be other than ASCII
+    text = decode_text(data, "replace")  # only labels can be other than ASCII
     if "\0" in text:
         raise UsageError(f"{path} is not a text file; save it as CSV")
     text = re.sub(r"[\xa0\u202f\u2009\ufffd]", " ", re.sub(r"\r\n?", "\n", text)).replace("\ufeff", "").rstrip("\x1a")

@@ -6,15 +6,10 @@ python -m harness.bench.studies.scoreboard RUN_FOLDER... > docs/scoreboard.md
 import argparse
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from harness.checks.known_issues import deciding_rule
-from harness.history.stored import StoredRun, read_run
-from harness.history.toml_files import read_rules
-from harness.model.device import BUILT_IN
-from harness.model.result import Outcome, Result, Verdict
-from harness.suites import SHIPPED_RULES
+from harness.history.stored import read_run
+from harness.model.result import Result, Verdict
 
 _TITLES = {"jax": "JAX's primitive harnesses", "stablehlo": "StableHLO's test files"}
 
@@ -59,28 +54,11 @@ def _section(suite: str, results: Sequence[Result]) -> Iterator[str]:
     yield from _table(["op group", *devices], cells)
 
 
-def attributed(run: StoredRun) -> Iterator[Result]:
-    """A run's suite results, with each failure's fault from the rules as they stand now."""
-    versions = run.versions["iree_compiler"], run.versions["jax"]
-    rules = read_rules(SHIPPED_RULES, BUILT_IN)
-    for result in run.results:
-        if "suite" in result.tags:
-            own = [
-                rule
-                for rule in rules
-                if rule.names_device(result.device)
-                and rule.names_case([result.case, result.id.partition("::")[2]])
-                and rule.in_force(*versions)
-            ]
-            rule = deciding_rule(own, Outcome(result.verdict, result.stage, result.message))
-            yield replace(result, fault=rule.fault if rule else None)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path)
     runs = [read_run(folder) for folder in parser.parse_args().runs]
-    results = list({result.id: result for run in runs for result in attributed(run)}.values())
+    results = list({result.id: result for run in runs for result in run.results if "suite" in result.tags}.values())
     versions = {f"IREE {run.versions['iree_compiler']} and JAX {run.versions['jax']}" for run in runs}
     print(f"# Scoreboard\n\nGenerated, with {'; '.join(sorted(versions))}. [Suites](suites.md) gives the commands.\n")
     print(
