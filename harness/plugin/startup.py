@@ -8,6 +8,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 import pytest
 
+from harness.model.garbage import no_cycle_collection
+
 
 class _PlainImports:
     """Finds our own modules before pytest does, which would rewrite their asserts and so not use their bytecode."""
@@ -27,11 +29,6 @@ def import_plainly(config: pytest.Config) -> None:
 @contextlib.contextmanager
 def lasting_objects() -> Iterator[None]:
     """What is made inside lives until the process ends, so the garbage collector need never look at it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    with no_cycle_collection():
         yield
-    finally:
         gc.freeze()
-        if was_enabled:
-            gc.enable()

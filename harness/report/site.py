@@ -1,9 +1,8 @@
 """Builds the site from the stored runs."""
 
 import contextlib
-import gc
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from harness.history.benchmarks import ADVICE_FILE
 from harness.history.runs import BENCHMARKS_FILE, RESULTS_FILE, RUN_FILE
 from harness.history.stored import NewerFormat, list_runs, read_run, run_folders
 from harness.model.errors import UsageError
+from harness.model.garbage import no_cycle_collection
 from harness.report import run_view, trend_view
 from harness.report.csv_files import csv_text, result_rows
 from harness.report.evidence import Evidence
@@ -43,7 +43,7 @@ def build(results: Path, reuse: bool) -> Site:
     run_folders(results)  # refuses a wrong folder before anything is written into it
     try:
         with open_pages(results, reuse) as pages:
-            with _no_cycle_collection():
+            with no_cycle_collection():  # reading makes millions of objects and no cycles
                 unlisted = _update_ledger(results, pages)
             refusals = [*unlisted, *pages.memory.refusals]
             if not pages.memory.ledger.runs:
@@ -53,18 +53,6 @@ def build(results: Path, reuse: bool) -> Site:
         raise UsageError(f"cannot write the report into {results}: {error.strerror or error}") from None
     damaged, refused = ([text for text, is_newer in refusals if is_newer is wanted] for wanted in (False, True))
     return Site(results / "index.html", pages.memory.ledger, damaged, refused, markdown)
-
-
-@contextlib.contextmanager
-def _no_cycle_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles. Searching them for some would take a quarter of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _run_stamp(folder: Path) -> str:
