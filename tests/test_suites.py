@@ -1,3 +1,5 @@
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -145,3 +147,30 @@ def test_tied_indices_may_differ_and_wrong_ones_may_not():
     call = by_selected_values(Call((np.float32([5, 1, 5, 5]),), (values, np.int32([0, 2])), ("v", "i"), list))
     problems = [compare_call(call, [values, np.int32(each)]).problem for each in ([3, 0], [0, 1], [2, 2], [0, 9])]
     assert [problem is None for problem in problems] == [True, False, False, False]
+
+
+def test_a_quantized_nan_has_no_one_right_result(outcomes, tmp_path):
+    quantized = "tensor<2x!quant.uniform<i8:f32, 0.5>>"
+    text = f"""
+    func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {{
+      %q = stablehlo.uniform_quantize %x : (tensor<2xf32>) -> {quantized}
+      %y = stablehlo.uniform_dequantize %q : ({quantized}) -> tensor<2xf32>
+      return %y : tensor<2xf32>
+    }}"""
+    for name, value in (("nan", np.nan), ("number", 2)):
+        (tmp_path / f"{name}.mlir").write_text(text)
+        np.save(tmp_path / f"{name}.input0.npy", np.float32([1, value]))
+        np.save(tmp_path / f"{name}.expected0.npy", np.float32([1, 7]))
+    assert {name: each.verdict for name, each in outcomes().items()} == {"nan": "skipped", "number": "mismatch"}
+
+
+def test_every_process_collects_the_jax_suite_in_one_order(project, monkeypatch):
+    """xdist refuses to run otherwise."""
+    orders = []
+    for seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        script = "from harness.suites import Suite; print([each.case for each in Suite('jax').subjects()])"
+        orders.append(project.run(sys.executable, "-c", script).output)
+    names = [primitive.name for primitive in jax_adapter.primitives()]
+    assert len(set(names)) == len(names)
+    assert all(str(names) in order for order in orders)

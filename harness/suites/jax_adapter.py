@@ -39,7 +39,8 @@ def primitives() -> list[Primitive]:
             f"--suite jax reads the private module {_MODULE}, which is not as expected in jax {jax.__version__}: "
             f"{error}. Install a jax from constraints.txt, or update harness/suites/jax_adapter.py"
         ) from None
-    return found
+    # JAX loops over sets, so its order differs between processes, and xdist needs one order.
+    return sorted(found, key=lambda primitive: primitive.name)
 
 
 def _primitive(harness: Any) -> Primitive:

@@ -24,12 +24,18 @@ def why_not_unique(module_text: str, inputs: Sequence[np.ndarray]) -> str | None
         for operation in mlir.walk(module.operation):
             if operation.name == "stablehlo.rng_bit_generator":
                 return "the bits of rng_bit_generator are left to the implementation"
+            if operation.name == "stablehlo.uniform_quantize" and any(map(_has_nan, inputs)):
+                return "StableHLO does not say which integer a NaN is quantized to"
             is_unstable = operation.name == "stablehlo.sort" and not _is_stable(operation)
             if is_unstable and len(operation.operands) > 1 and np.unique(inputs[0]).size < inputs[0].size:
                 return "an unstable sort may put tied keys in any order"
             if any(word in (mlir.custom_call_target(operation) or "").lower() for word in _DECOMPOSITIONS):
                 return "the vectors of a decomposition are defined only up to sign"
     return None
+
+
+def _has_nan(array: np.ndarray) -> bool:
+    return bool((array != array).any())
 
 
 def _is_stable(sort: Any) -> bool:
