@@ -153,3 +153,8 @@ def test_no_case_is_dropped_and_no_mistake_stops_the_run(project):
     assert "cannot import test_shape.py:4: malformed shape '3x4'" in run.output
     assert "Did you mean 'vmvx'" in run.output
     assert "Traceback" not in run.output
+
+
+def test_a_run_prints_nothing_after_its_summary(project):
+    project.cases('double = case(f32["4"])(lambda x: x * 2)')
+    assert "1 passed" in project.pytest("cases", "--device", "vmvx").output.splitlines()[-1]

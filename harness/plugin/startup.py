@@ -1,5 +1,6 @@
 """Keeps collection short: nearly all of it is imports."""
 
+import atexit
 import contextlib
 import gc
 import sys
@@ -32,3 +33,4 @@ def lasting_objects() -> Iterator[None]:
     with no_cycle_collection():
         yield
         gc.freeze()
+    atexit.register(gc.unfreeze)  # or IREE's bindings report their types as leaked
