@@ -41,5 +41,6 @@ def run(arguments: argparse.Namespace) -> int:
             fuzzer.run(arguments.seed, arguments.programs)
     programs = fuzzer.counts.pop("programs", 0)
     counts = ", ".join(f"{number} {name}" for name, number in fuzzer.counts.items())
-    tell(f"{programs} programs on {', '.join(target.name for target in targets)}: {counts or 'none was finished'}")
+    counts = f"of {fuzzer.counts.total()} runs, {counts}" if counts else "none was finished"
+    tell(f"{programs} programs on {', '.join(target.name for target in targets)}: {counts}")
     return 130 if ending.interrupted else int(bool(fuzzer.findings))
