@@ -14,6 +14,8 @@ from harness.frontend import merging
 from harness.model import wire
 from harness.model.declaration import DECLARATIONS
 from harness.model.device import BUILT_IN, Target
+from harness.model.trial import Subject
+from harness.pipeline import planning
 from harness.pipeline.batches import BATCH_SIZE
 from harness.pipeline.cases import case_subjects
 from harness.pipeline.runner import Pipeline
@@ -60,6 +62,22 @@ def test_a_batch_gives_the_same_verdicts_with_fewer_compiles(run):
 def test_a_run_longer_than_the_lookahead_is_compiled_in_full_batches(run, jobs):
     many = subjects(case(f32["n"], sizes={"n": range(1, 5 * BATCH_SIZE + 4)})(lambda x: x * 5))
     assert run(many, batch=True, jobs=jobs) == (["pass"] * len(many), 6)
+
+
+def test_subjects_with_large_inputs_are_not_all_loaded_ahead(monkeypatch):
+    monkeypatch.setattr(planning, "_MOST_BYTES_AHEAD", 100 * 2**20)
+    loaded, batches = [], []
+
+    def module_of(subject, target):
+        loaded.append(np.ones(40 * 2**20, np.uint8))
+        return subject.case
+
+    queue = [Subject(str(number), None) for number in range(40)]
+    planner = planning.Planner(1, module_of, lambda modules, target: batches.append(modules))
+    for position, subject in enumerate(queue[:8]):
+        planner.advance(subject, Target(BUILT_IN["cpu"]), queue[position + 1 :])
+        assert position < len(loaded) <= position + 4
+    assert [name for batch in batches for name in batch] == [each.case for each in queue[: len(loaded)]]
 
 
 def test_a_module_that_may_not_link_stays_out_of_the_batch(run):

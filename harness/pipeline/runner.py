@@ -1,9 +1,8 @@
 """The one pipeline: takes a subject through export, compile, run and check on one device."""
 
-import itertools
 import re
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from harness.checks import ir_patterns
@@ -11,10 +10,11 @@ from harness.model.device import Device, Target
 from harness.model.errors import StageError
 from harness.model.result import Outcome, Stage, Verdict
 from harness.model.trial import Refusal, Subject, Trial
-from harness.pipeline.batches import BATCH_SIZE, LARGEST_BATCHED_MODULE, Batches
+from harness.pipeline.batches import LARGEST_BATCHED_MODULE, Batches
 from harness.pipeline.builder import Builder
 from harness.pipeline.execution import execute, execute_and_confirm
 from harness.pipeline.guard import user_code
+from harness.pipeline.planning import Planner
 from harness.pipeline.reference import Reference
 from harness.pipeline.settings import Settings
 from harness.toolchain.cache import Cache
@@ -36,8 +36,7 @@ class Pipeline:
         self.reference = Reference(settings, self.cache)
         self._trials: OrderedDict[int, tuple[Subject, Trial | StageError]] = OrderedDict()
         self._current: Subject | None = None
-        self._lookahead = (2 * settings.jobs + 2) * BATCH_SIZE
-        self._planned: dict[str, dict[int, Subject]] = {}  # for each device, the subjects that are not judged yet
+        self._planner = Planner(settings.jobs, self._module_to_batch, self._submit)
 
     def __enter__(self) -> Self:
         return self
@@ -47,7 +46,7 @@ class Pipeline:
 
     def close(self) -> None:
         self.batches.close()
-        self._planned.clear()
+        self._planner.forget()
         self.runtime.close()
         self.reference.worker.close()
         self.cache.trim()
@@ -65,7 +64,7 @@ class Pipeline:
             except StageError as error:
                 prepared = error
             self._trials[id(subject)] = subject, prepared
-            if len(self._trials) > 2 * self._lookahead:
+            if len(self._trials) > 2 * self._planner.reach:
                 self._trials.popitem(last=False)
         prepared = self._trials[id(subject)][1]
         if isinstance(prepared, StageError):
@@ -80,7 +79,8 @@ class Pipeline:
         if not subject.is_for(target):
             return Outcome(Verdict.SKIPPED, Stage.EXPORT, f"the case is only for {', '.join(subject.devices or ())}")
         try:
-            self._plan_ahead(subject, target, upcoming)
+            if self.settings.batch:
+                self._planner.advance(subject, target, upcoming)
             outcome = self._check(self.trial(subject), target)
         except StageError as error:
             if subject.refusal and _is_expected(subject.refusal, error):
@@ -127,22 +127,8 @@ class Pipeline:
             and len(trial.module) <= LARGEST_BATCHED_MODULE
         )
 
-    def _plan_ahead(self, subject: Subject, target: Target, upcoming: Iterable[Subject]) -> None:
-        """Keeps the compilers busy with the batches that follow, while this subject runs."""
-        if not self.settings.batch:
-            return
-        planned = self._planned.setdefault(target.name, {})
-        is_due = planned.pop(id(subject), None) is None
-        if not is_due and len(planned) > self._lookahead - BATCH_SIZE:
-            return
-        later = (each for each in itertools.islice(upcoming, self._lookahead - 1) if id(each) not in planned)
-        waiting = itertools.chain([subject] if is_due else [], later)
-        # A small batch waits, in case more subjects come, until its turn.
-        while len(batch := list(itertools.islice(waiting, BATCH_SIZE))) >= (1 if is_due else BATCH_SIZE // 2):
-            modules = [module for each in batch if (module := self._module_to_batch(each, target))]
-            self.batches.submit(modules, target, self.settings.limits())
-            planned.update((id(each), each) for each in batch if each is not subject)
-            is_due = False
+    def _submit(self, modules: Sequence[str], target: Target) -> None:
+        self.batches.submit(modules, target, self.settings.limits())
 
     def _module_to_batch(self, subject: Subject, target: Target) -> str | None:
         try:
