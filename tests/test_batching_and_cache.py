@@ -84,6 +84,11 @@ def test_a_module_that_may_not_link_stays_out_of_the_batch(run):
     assert run(GOOD, UNLINKED, device="cpu", batch=True) == (["pass"] * 4 + ["error"], 2)
 
 
+def test_a_long_module_is_compiled_alone(run):
+    long = subjects(case(f32["3"])(lambda x: sum([x] * 400)))
+    assert run(GOOD, long, batch=True) == (["pass"] * 5, 2)
+
+
 def test_a_failure_to_link_is_laid_on_the_member_that_the_linker_names(run, monkeypatch):
     monkeypatch.setattr(merging, "batch_member", merging.with_prefix)
     # The batch, the batch without it, and it alone.

@@ -105,7 +105,7 @@ def test_each_bad_file_gets_its_own_result(outcomes, tmp_path):
         "comment": (b"// nothing\n", "no function"),
         "prose": (b"hello world", "not valid StableHLO"),
         "binary": (b"\x89PNG\xff\x00", "not MLIR"),
-        "newer": (newer, "newer StableHLO (9."),
+        "newer": (newer, "newer StableHLO, version 9."),
         "huge": (b" " * (stablehlo_folder.MAX_MODULE_BYTES + 1), "too large"),
         "unknown": (addition("expect_luck").encode(), "check.expect_luck"),
         "portable": (portable, "no expected values"),

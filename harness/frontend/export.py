@@ -83,7 +83,7 @@ def export_as_bound(binding: Binding, sizes: Mapping[str, Any]) -> Export:
             checks = [jax.export.DisabledSafetyCheck.custom_call(target) for target in set(targets)]
             exporter = jax.export.export(_jitted(binding), platforms=("cpu",), disabled_checks=checks)
             exported = exporter(*binding.abstract(sizes))
-    with mlir.parsed(exported.mlir_module()) as module:
+    with mlir.parsed(exported.mlir_module(), may_grow=False) as module:
         if COMPOSITE.encode() in exported.mlir_module_serialized:
             constants.check(module)
         constants.keep_function_names(module)

@@ -73,7 +73,9 @@ def _from_portable(data: bytes) -> tuple[str, Origin]:
     assert header
     version, ours = header[1].decode(), stablehlo.get_current_version()
     if [*map(int, version.split("."))] > [*map(int, ours.split("."))]:
-        raise UsageError(f"it is from a newer StableHLO ({version}), and this jaxlib reads up to {ours}; upgrade jax")
+        raise UsageError(
+            f"it is from a newer StableHLO, version {version}, and this jaxlib reads up to {ours}; upgrade jax"
+        )
     with mlir.parsed("") as empty, empty.context.attach_diagnostic_handler(lambda _: True):
         try:
             module = deserialize_portable_artifact(data, empty.context)

@@ -16,7 +16,7 @@ _ADVICE = ("Using the following polymorphic shapes", "Please see https")
 
 class Interface:
     def __init__(self, module_text: str) -> None:
-        with mlir.parsed(module_text) as module:
+        with mlir.parsed(module_text, may_grow=False) as module:
             functions = mlir.functions(module)
             if "main" not in functions:
                 raise unknown_name("function", "main", functions)

@@ -17,7 +17,7 @@ def with_prefix(module_text: str, prefix: str) -> str:
 
 def batch_member(module_text: str, prefix: str) -> str | None:
     """As with_prefix, or None if it may well fail to link: that comes last, and so wastes a whole batch."""
-    with mlir.parsed(module_text) as module:
+    with mlir.parsed(module_text, may_grow=False) as module:
         if "f64" in module_text and any(map(_needs_math_library, mlir.walk(module.operation))):
             return None
         return _renamed(module, prefix)

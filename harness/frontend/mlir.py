@@ -1,6 +1,7 @@
 """Small helpers over jaxlib's MLIR bindings."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -16,6 +17,7 @@ from harness.model.errors import UsageError
 from harness.model.values import raw_bytes
 
 _IREE_BINDINGS = "iree.compiler.ir"
+_SHARED_SOURCE_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,36 @@ def is_quantized(source: str | bytes) -> bool:
     return isinstance(source, str) and "!quant.uniform" in source
 
 
+class _SharedContext(threading.local):
+    """Making a context takes longer than parsing a small module."""
+
+    context: Any = None
+    seen = 0
+
+    def for_source_of(self, size: int) -> Any:
+        if size > _SHARED_SOURCE_BYTES // 16:
+            return make_ir_context()
+        if self.context is None or self.seen > _SHARED_SOURCE_BYTES:
+            self.context, self.seen = make_ir_context(), 0
+        self.seen += size
+        return self.context
+
+
+_shared = _SharedContext()
+
+
 @contextlib.contextmanager
-def parsed(source: str | bytes) -> Iterator[Any]:
-    """The module, in a context of its own: a context never frees the constants that it has seen."""
+def parsed(source: str | bytes, *, may_grow: bool = True) -> Iterator[Any]:
+    """A context never frees the constants that it has seen, so a module that may get new ones has its own."""
     # jaxlib's bindings lack the quant dialect. IREE's have it, and the helpers below work with either.
     api = import_module(_IREE_BINDINGS) if is_quantized(source) else ir
-    with make_ir_context() if api is ir else api.Context() as context, api.Location.unknown():
+    if api is not ir:
+        context = api.Context()
+    elif may_grow:
+        context = make_ir_context()
+    else:
+        context = _shared.for_source_of(len(source))
+    with context, api.Location.unknown():
         context.allow_unregistered_dialects = True
         try:
             module = api.Module.parse(source)

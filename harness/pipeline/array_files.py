@@ -13,7 +13,6 @@ import safetensors
 
 from harness.history.atomic import replacing
 from harness.model.errors import UsageError
-from harness.toolchain.archive import read_archive, write_archive
 
 SUFFIXES = (".npy", ".npz", ".safetensors", ".irpa")
 
@@ -47,6 +46,8 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             raise UsageError(f"a file of values must end in one of {', '.join(SUFFIXES)}")
         path.open("rb").close()
         if is_archive(path):
+            from harness.toolchain.archive import read_archive  # loads IREE's runtime
+
             return read_archive(path)
         try:
             return _safetensors(path) if suffix == ".safetensors" else _numpy(path)
@@ -78,6 +79,8 @@ def _safetensors(path: Path) -> dict[str, np.ndarray]:
 
 
 def save_archive(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    from harness.toolchain.archive import write_archive  # loads IREE's runtime
+
     with file_errors("write", path):
         if not is_archive(path):
             raise UsageError("IREE knows a parameter archive by its name, so end it in .irpa")

@@ -18,7 +18,8 @@ from harness.toolchain.compiler import Artifact
 from harness.toolchain.process import Limits
 
 BATCH_SIZE = 16  # some passes take more than linear time, so larger batches are slower
-LARGEST_BATCHED_MODULE = 2**16
+LARGEST_SUBMITTED_MODULE = 2**20
+_MOST_BYTES, _MOST_LINES = 2**16, 300  # of a member: a larger one saves little, and holds the others up
 _SAVED_SECONDS = 0.25  # by each module that joins a batch
 _REMEMBERED = 2048
 _UNLINKED_MEMBER = re.compile(r"^>>> .*\(_?(m\d+_)", re.MULTILINE)
@@ -82,29 +83,30 @@ class Batches:
         modules = list(dict.fromkeys(modules))
         if len(modules) < 2:
             return
-        members, apart = [], []
+        members: list[_Member] = []
+        apart: list[_Member] = []
         for number, module in enumerate(modules):
             prefix, renamed = f"m{number}_", None
-            with suppress(UsageError):  # the compiler is to say what is wrong with it
-                renamed = batch_member(module, prefix)
-            if renamed:
-                members.append(_Member(module, prefix, renamed))
-            else:
-                apart.append(module)
+            if len(module) <= _MOST_BYTES and module.count("\n") <= _MOST_LINES:
+                with suppress(UsageError):  # the compiler is to say what is wrong with it
+                    renamed = batch_member(module, prefix)
+            (members if renamed else apart).append(_Member(module, prefix, renamed or module))
         self._pool = self._pool or ThreadPoolExecutor(self._jobs, "harness-batch")
-        job = self._pool.submit(self._compile, members, apart, target, replace(limits, abandoned=self._abandoned))
-        for module in modules:
-            self._plan(self._key(module, target), job)
+        limits = replace(limits, abandoned=self._abandoned)
+        for group in [members, *([member] for member in apart)]:
+            job = self._pool.submit(self._compile, group, target, limits)
+            for member in group:
+                self._plan(self._key(member.module, target), job)
 
     def _plan(self, key: str, plan: _Shares | Future[_Shares]) -> None:
         self._plans[key] = plan
         if len(self._plans) > _REMEMBERED:
             self._plans.popitem(last=False)
 
-    def _compile(self, members: list[_Member], apart: list[str], target: Target, limits: Limits) -> _Shares:
+    def _compile(self, members: list[_Member], target: Target, limits: Limits) -> _Shares:
         """Runs in the pool. What finds no place in a batch is compiled alone, and the builder remembers that."""
         shares = self._compile_together(members, target, limits)
-        for module in [*apart, *(member.module for member in members)]:
+        for module in (member.module for member in members):
             if self._key(module, target) not in shares:
                 with suppress(StageError):
                     self._builder.build(module, target, limits)

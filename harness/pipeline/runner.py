@@ -10,7 +10,7 @@ from harness.model.device import Device, Target
 from harness.model.errors import StageError
 from harness.model.result import Outcome, Stage, Verdict
 from harness.model.trial import Refusal, Subject, Trial
-from harness.pipeline.batches import LARGEST_BATCHED_MODULE, Batches
+from harness.pipeline.batches import LARGEST_SUBMITTED_MODULE, Batches
 from harness.pipeline.builder import Builder
 from harness.pipeline.execution import execute, execute_and_confirm
 from harness.pipeline.guard import user_code
@@ -124,7 +124,7 @@ class Pipeline:
             self.settings.batch
             and trial.batchable
             and not (trial.patterns or trial.stateful or trial.timeout or self.compiler.has_side_effects)
-            and len(trial.module) <= LARGEST_BATCHED_MODULE
+            and len(trial.module) <= LARGEST_SUBMITTED_MODULE
         )
 
     def _submit(self, modules: Sequence[str], target: Target) -> None:

@@ -59,7 +59,7 @@ class Lifted:
 
 def lift(data: bytes, name: str) -> Lifted:
     try:
-        with mlir.parsed(_source(data)) as module:
+        with mlir.parsed(_source(data), may_grow=False) as module:
             return _lift(module)
     except UsageError as error:
         if "runtime boundary" in str(error):
