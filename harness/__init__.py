@@ -8,22 +8,22 @@ __version__ = "0.1.0"
 # Every pytest run imports this package, so names load on first use: most runs never need JAX.
 _SPECS = ("f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "c64", "bool_")
 _PUBLIC = {
-    **dict.fromkeys(_SPECS, "harness.model.spec"),
-    "case": "harness.model.case",
-    "lazy": "harness.model.case",
-    "UsageError": "harness.model.errors",
-    "StageError": "harness.model.errors",
-    "export": "harness.pipeline.library",
+    **dict.fromkeys(_SPECS, "harness.core.spec"),
+    "case": "harness.core.case",
+    "lazy": "harness.core.case",
+    "UsageError": "harness.core.errors",
+    "StageError": "harness.core.errors",
+    "export": "harness.api.library",
     "load_results": "harness.report.tables",
-    "Module": "harness.pipeline.library",
-    "named_constant": "harness.frontend.naming",
-    "scenario": "harness.model.scenario",
-    "Program": "harness.pipeline.program",
+    "Module": "harness.api.library",
+    "named_constant": "harness.sources.tracing.naming",
+    "scenario": "harness.core.scenario",
+    "Program": "harness.api.program",
     # The other names that iree.jax offered.
-    "IREE": "harness.pipeline.program",
-    "like": "harness.frontend.program.declaring",
-    "kernel": "harness.frontend.program.declaring",
-    "store_global": "harness.frontend.program.tracing",
+    "IREE": "harness.api.program",
+    "like": "harness.sources.program.declaring",
+    "kernel": "harness.sources.program.declaring",
+    "store_global": "harness.sources.program.tracing",
 }
 __all__ = list(_PUBLIC)
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from harness.model.declaration import DECLARATIONS
-from harness.model.device import BUILT_IN
-from harness.pipeline.runner import Pipeline
-from harness.pipeline.scenarios import subjects_of
-from harness.pipeline.settings import Settings
-from harness.toolchain.cache import default_cache_folder
-from harness.toolchain.tools import stock_tool
+from harness.backends.cache import default_cache_folder
+from harness.backends.iree.tools import stock_tool
+from harness.core.declaration import DECLARATIONS
+from harness.core.target import BUILT_IN
+from harness.run.engine import Engine
+from harness.run.settings import Settings
+from harness.sources.scenarios import subjects_of
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -27,19 +27,19 @@ HEADER = "import jax, jax.numpy as jnp, numpy as np, pytest\nfrom jax import lax
 
 
 @pytest.fixture(scope="session")
-def pipeline():
-    with Pipeline(Settings(cache=default_cache_folder())) as shared:
+def engine():
+    with Engine(Settings(cache=default_cache_folder())) as shared:
         yield shared
 
 
 @pytest.fixture(scope="session")
-def target(pipeline):
+def target(engine):
     """target("vulkan") is that device. Without Vulkan a test is skipped, except in CI."""
     probed = {}
 
     def find(name):
         if name not in probed:
-            probed[name] = pipeline.target(BUILT_IN[name])
+            probed[name] = engine.target(BUILT_IN[name])
         if name == "vulkan" and not probed[name].present:
             assert not os.environ.get("CI"), probed[name].absence
             pytest.skip(f"no Vulkan device: {probed[name].absence}")
@@ -49,10 +49,10 @@ def target(pipeline):
 
 
 @pytest.fixture(scope="session")
-def judge(pipeline, target):
+def judge(engine, target):
     """judge(declared_function, device) is the outcome of its only variant, with no pytest run around it."""
 
-    def run(function, device="cpu", using=pipeline):
+    def run(function, device="cpu", using=engine):
         (subject,) = subjects_of(function.__name__, getattr(function, DECLARATIONS)[0])
         return using.judge(subject, target(device))
 

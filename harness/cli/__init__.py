@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import harness
-from harness.model.errors import StageError, UsageError
+from harness.core.errors import StageError, UsageError
 
 _COMMANDS = {
     "run": "run the shipped cases, or your own; takes pytest's arguments",

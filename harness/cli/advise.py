@@ -4,17 +4,17 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness.bench.advisor.lengths import read_lengths
+from harness.backends.cache import default_cache_folder
 from harness.cli.shared_options import add_compiler_options, tell
-from harness.history import provenance
-from harness.history.benchmarks import ADVICE_FILE, ADVICE_PLOT
-from harness.history.runs import RunWriter, new_run_id, run_folder
-from harness.model.device import Target, parse_devices
-from harness.model.errors import UsageError
-from harness.model.machine import describe_machine
-from harness.pipeline.runner import Pipeline
-from harness.pipeline.settings import DEFAULT_TIMEOUT, Settings, device_table
-from harness.toolchain.cache import default_cache_folder
+from harness.core.errors import UsageError
+from harness.core.machine import describe_machine
+from harness.core.target import Target, parse_devices
+from harness.run.engine import Engine
+from harness.run.settings import DEFAULT_TIMEOUT, Settings, device_table
+from harness.store import provenance
+from harness.store.benchmarks import ADVICE_FILE, ADVICE_PLOT
+from harness.store.runs import RunWriter, new_run_id, run_folder
+from harness.tools.advisor.lengths import read_lengths
 
 
 def _count(text: str) -> int:
@@ -52,11 +52,11 @@ def _sizes(options: Sequence[str], calls: int) -> dict[str, Mapping[int, int]]:
     return sizes
 
 
-def _target(pipeline: Pipeline, name: str) -> Target:
+def _target(engine: Engine, name: str) -> Target:
     chosen = parse_devices([name], device_table(Path.cwd()))
     if len(chosen) > 1:
         raise UsageError(f"advice is for one device at a time, not {name!r}")
-    target = pipeline.target(*chosen[0])
+    target = engine.target(*chosen[0])
     if not target.present:
         raise UsageError(
             f"{target.name} is absent, so calls cannot be timed ({target.absence}); choose another --device"
@@ -67,24 +67,24 @@ def _target(pipeline: Pipeline, name: str) -> Target:
 def run(arguments: argparse.Namespace) -> int:
     sizes = _sizes(arguments.sizes, arguments.calls)  # before JAX is imported, so that a mistake is told at once
 
-    from harness.bench.advisor.jobs import Workbench
-    from harness.bench.advisor.strategies import Advisor
-    from harness.bench.advisor.wording import advice_lines
-    from harness.bench.advisor.workload import make_workload
     from harness.report import build_site
     from harness.report.advice_plot import advice_svg
+    from harness.report.advice_text import advice_lines
+    from harness.tools.advisor.jobs import Workbench
+    from harness.tools.advisor.strategies import Advisor
+    from harness.tools.advisor.workload import make_workload
 
     workload = make_workload(arguments.case, sizes)
     compiler, flags = arguments.iree_compile, tuple(arguments.compile_flag)
     # The cache serves only the expected values: no timed compile goes through it.
     timeout = arguments.case_timeout or DEFAULT_TIMEOUT
-    with Pipeline(Settings(compiler and Path(compiler), flags, timeout, cache=default_cache_folder())) as pipeline:
-        pipeline.compiler.check_flags()
+    with Engine(Settings(compiler and Path(compiler), flags, timeout, cache=default_cache_folder())) as engine:
+        engine.compiler.check_flags()
         allowed = workload.case.devices or ("cpu",)
-        target = _target(pipeline, arguments.device or ("cpu" if "cpu" in allowed else allowed[0]))
+        target = _target(engine, arguments.device or ("cpu" if "cpu" in allowed else allowed[0]))
         facts = {
             "kind": "advice",
-            "versions": provenance.versions(pipeline.compiler.version if compiler else None),
+            "versions": provenance.versions(engine.compiler.version if compiler else None),
             "machine": describe_machine(),
             "commit": provenance.commit(Path.cwd()),
             "compiler": compiler,
@@ -95,7 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
         }
         writer = RunWriter(run_folder(arguments.results, new_run_id()), facts)
         try:
-            advice = Advisor(Workbench(pipeline, target, workload), tell).advise()
+            advice = Advisor(Workbench(engine, target, workload), tell).advise()
         except BaseException:
             writer.finish("interrupted")
             raise

@@ -5,23 +5,23 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from harness.checks.regressions import MIN_EFFECT
+from harness.backends.iree.releases import list_releases
 from harness.cli.shared_options import add_compiler_options, remembered_settings, tell
-from harness.history.failures import FAILURE_FILE, read_failure
-from harness.model.device import Target
-from harness.model.errors import UsageError
-from harness.model.result import Stage
-from harness.model.trial import Trial
-from harness.pipeline.runner import Pipeline
-from harness.pipeline.settings import Settings
-from harness.plugin.engine import Engine
+from harness.core.errors import UsageError
+from harness.core.outcome import Stage
+from harness.core.target import Target
+from harness.core.trial import Trial
+from harness.oracle.regressions import MIN_EFFECT
 from harness.plugin.items import BrokenItem, CaseItem, RecordedItem
 from harness.plugin.options import positive
+from harness.plugin.state import RunState
 from harness.plugin.visiting import visit_cases
-from harness.toolchain.releases import list_releases
-from harness.triage.bisection import Change, Prober, find_changes, find_flags
-from harness.triage.builds import Build
-from harness.triage.reproducer import target_of
+from harness.run.engine import Engine
+from harness.run.reproducer import target_of
+from harness.run.settings import Settings
+from harness.store.failures import FAILURE_FILE, read_failure
+from harness.tools.bisect.bisection import Change, Prober, find_changes, find_flags
+from harness.tools.bisect.builds import Build
 
 TAKES_PYTEST_ARGUMENTS = True
 
@@ -77,13 +77,13 @@ def _bisect_folder(folder: Path, arguments: argparse.Namespace) -> int:
     is_compile_only = stage in (Stage.COMPILE, Stage.IR)
     if trial is None or not (is_compile_only or trial.calls()):
         raise UsageError(f"there is nothing to bisect in {folder}: the failure came before IREE was at fault")
-    with Pipeline(Settings()) as pipeline:
-        target = target_of(pipeline, failure.origin, needs_device=not is_compile_only)
+    with Engine(Settings()) as engine:
+        target = target_of(engine, failure.origin, needs_device=not is_compile_only)
     target = replace(target, absence="only the compile failed") if is_compile_only else target
     return _bisect(trial, target, remembered_settings(failure.origin, arguments), arguments)
 
 
-def _visit(arguments: argparse.Namespace, engine: Engine, items: list[RecordedItem]) -> int:
+def _visit(arguments: argparse.Namespace, state: RunState, items: list[RecordedItem]) -> int:
     item = items[0]
     if isinstance(item, BrokenItem):
         raise UsageError(item.message)
@@ -91,9 +91,9 @@ def _visit(arguments: argparse.Namespace, engine: Engine, items: list[RecordedIt
         listing = ", ".join(each.nodeid for each in items[:5]) + (", ..." if len(items) > 5 else "")
         raise UsageError(f"bisect takes one variant on one device, and {len(items)} are selected: {listing}")
     compiler = Path(arguments.iree_compile) if arguments.iree_compile else None
-    settings = replace(engine.pipeline.settings, compiler=compiler, batch=False)
+    settings = replace(state.engine.settings, compiler=compiler, batch=False)
     settings = replace(settings, timeout=arguments.case_timeout or settings.timeout)
-    return _bisect(engine.pipeline.trial(item.subject), item.target, settings, arguments)
+    return _bisect(state.engine.trial(item.subject), item.target, settings, arguments)
 
 
 def _bisect(trial: Trial, target: Target, settings: Settings, arguments: argparse.Namespace) -> int:

@@ -3,13 +3,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cli.shared_options import tell
-from harness.history.bundles import writing_bundle
-from harness.model.result import Outcome, Result, Stage, Verdict
-from harness.plugin.engine import Engine
+from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.result import Result
 from harness.plugin.items import BrokenItem, CaseItem, RecordedItem
 from harness.plugin.recording import Recorder
+from harness.plugin.state import RunState
 from harness.plugin.visiting import skip_reason, visit_cases
-from harness.triage.bundling import Bundler
+from harness.store.bundles import writing_bundle
+from harness.tools.bundle.bundling import Bundler
 
 TAKES_PYTEST_ARGUMENTS = True
 
@@ -21,19 +22,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    def visit(engine: Engine, items: list[RecordedItem]) -> int:
+    def visit(state: RunState, items: list[RecordedItem]) -> int:
         # The replaying host has no compiler, so it could not redo alone what fails in a batch.
-        engine.pipeline.settings = replace(engine.pipeline.settings, batch=False)
+        state.engine.settings = replace(state.engine.settings, batch=False)
         red = 0
         with writing_bundle(arguments.output) as writer:
-            bundler = Bundler(writer, engine.pipeline)
+            bundler = Bundler(writer, state.engine)
             for number, item in enumerate(items, 1):
                 result = _add(bundler, item)
                 red += result.is_red
                 state = "known" if result.known else "fixed" if result.fixed else result.verdict
                 cause = ": " + result.message.partition("\n")[0] if result.is_red else ""
                 tell(f"[{number}/{len(items)}] {item.nodeid}  {state}{cause}")
-            bundler.finish(Recorder(engine).facts())
+            bundler.finish(Recorder(state).facts())
         tell(f"{arguments.output}: {bundler.runnable} to run, and {len(items) - bundler.runnable} settled here")
         tell(f"on the other machine: python {arguments.output.name}")
         return int(red > 0)

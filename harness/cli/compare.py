@@ -2,10 +2,10 @@ import argparse
 import math
 from pathlib import Path
 
-from harness.bench.comparison import compare_runs, compare_sides
-from harness.checks.regressions import MIN_EFFECT, MIN_PAIRED_EFFECT
-from harness.history.atomic import write_atomically
-from harness.model.errors import UsageError
+from harness.core.errors import UsageError
+from harness.oracle.regressions import MIN_EFFECT, MIN_PAIRED_EFFECT
+from harness.report.comparison import compare_runs, compare_sides
+from harness.store.atomic import write_atomically
 
 
 def _percent(text: str) -> float:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from harness.frontend import forms, parameters
-from harness.frontend.constants import preview
-from harness.model import dtypes
-from harness.model.errors import UsageError, unknown_name
-from harness.model.values import fit_all, identical
-from harness.pipeline.array_files import SUFFIXES, file_errors, is_archive, read_arrays, save_archive
-from harness.pipeline.library import Module
+from harness.api.array_files import SUFFIXES, file_errors, is_archive, read_arrays, save_archive
+from harness.api.library import Module
+from harness.core import dtypes
+from harness.core.errors import UsageError, unknown_name
+from harness.core.values import fit_all, identical
+from harness.ir import forms, parameters
+from harness.ir.constants import preview
 
 _FILE = "a module (text, bytecode, a portable artifact or a serialized Exported), or a .irpa archive"
 

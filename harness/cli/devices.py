@@ -1,8 +1,8 @@
 import argparse
 from pathlib import Path
 
-from harness.pipeline.runner import Pipeline
-from harness.pipeline.settings import Settings, device_table
+from harness.run.engine import Engine
+from harness.run.settings import Settings, device_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     table = device_table(Path.cwd())
     width = max(map(len, table))
-    with Pipeline(Settings()) as pipeline:
+    with Engine(Settings()) as engine:
         for name, device in table.items():
-            target = pipeline.target(device)
+            target = engine.target(device)
             state = (
                 f"available  {device.driver}: {target.description}"
                 if target.present
@@ -22,5 +22,5 @@ def run(arguments: argparse.Namespace) -> int:
             )
             print(f"{name:{width}}  {state}")
             if arguments.flags:
-                print(" " * (width + 1), *pipeline.compiler.flags(target))
+                print(" " * (width + 1), *engine.compiler.flags(target))
     return 0

@@ -2,13 +2,13 @@ import argparse
 from pathlib import Path
 
 from harness.cli.shared_options import add_compiler_options, tell
-from harness.model.device import parse_devices
-from harness.model.errors import UsageError
-from harness.pipeline.runner import Pipeline
-from harness.pipeline.settings import DEFAULT_TIMEOUT, Settings, device_table
+from harness.core.errors import UsageError
+from harness.core.target import parse_devices
 from harness.plugin.options import count, positive, whole
-from harness.triage.fuzzer import Fuzzer
-from harness.triage.search import budget
+from harness.run.engine import Engine
+from harness.run.search import budget
+from harness.run.settings import DEFAULT_TIMEOUT, Settings, device_table
+from harness.tools.fuzz.fuzzer import Fuzzer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,15 +28,15 @@ def run(arguments: argparse.Namespace) -> int:
     chosen = parse_devices(arguments.device or table, table)
     compiler = Path(arguments.iree_compile) if arguments.iree_compile else None
     settings = Settings(compiler, tuple(arguments.compile_flag), arguments.case_timeout or DEFAULT_TIMEOUT, batch=True)
-    with Pipeline(settings) as pipeline:
-        pipeline.compiler.check_flags()
-        targets = [target for each in chosen if (target := pipeline.target(*each)).present or arguments.device]
+    with Engine(settings) as engine:
+        engine.compiler.check_flags()
+        targets = [target for each in chosen if (target := engine.target(*each)).present or arguments.device]
         if not targets:
             raise UsageError("no device is present; see `harness devices`")
         for target in (each for each in targets if not each.present):
             tell(f"nothing runs on {target.name}: it is absent, so programs are only compiled for it")
         arguments.output.mkdir(parents=True, exist_ok=True)
-        fuzzer = Fuzzer(pipeline, targets, arguments.output, tell)
+        fuzzer = Fuzzer(engine, targets, arguments.output, tell)
         with budget(arguments.seconds) as ending:
             fuzzer.run(arguments.seed, arguments.programs)
     programs = fuzzer.counts.pop("programs", 0)

@@ -1,8 +1,8 @@
 import argparse
 from pathlib import Path
 
-from harness.history.merge import merge_shards
 from harness.report import build_site
+from harness.store.merge import merge_shards
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

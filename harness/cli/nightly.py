@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.cli.report import check_destination, tell_of_skipped_runs, write_markdown
-from harness.history.benchmarks import read_benchmarks
-from harness.history.merge import merge_shards
-from harness.history.runs import run_folder
-from harness.history.stored import list_runs, read_facts, read_run, readable
-from harness.model.benchmark import show_amount
-from harness.model.errors import UsageError
-from harness.model.result import Result
+from harness.core.benchmark import show_amount
+from harness.core.errors import UsageError
+from harness.core.result import Result
 from harness.report import update_site
 from harness.report.ledger import Ledger
+from harness.store.benchmarks import read_benchmarks
+from harness.store.merge import merge_shards
+from harness.store.runs import run_folder
+from harness.store.stored import list_runs, read_facts, read_run, readable
 
 _DEFAULT_RUNS = ("--benchmark-only", "-n auto")
 _MOST_LINES = 20

@@ -2,10 +2,10 @@ import argparse
 from pathlib import Path
 
 from harness.cli.shared_options import add_compiler_options, remembered_settings, tell
-from harness.history.failures import read_failure
-from harness.pipeline.runner import Pipeline
 from harness.plugin.options import positive
-from harness.triage.reduction import reduce_folder
+from harness.run.engine import Engine
+from harness.store.failures import read_failure
+from harness.tools.reduce.reduction import reduce_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     folder = arguments.folder.parent if arguments.folder.name == "run.sh" else arguments.folder
     failure = read_failure(folder)
-    with Pipeline(remembered_settings(failure.origin, arguments)) as pipeline:
-        ending = reduce_folder(folder, failure, pipeline, arguments.seconds, tell)
+    with Engine(remembered_settings(failure.origin, arguments)) as engine:
+        ending = reduce_folder(folder, failure, engine, arguments.seconds, tell)
     return 130 if ending.interrupted else 0

@@ -3,9 +3,9 @@ import contextlib
 from collections import Counter
 from pathlib import Path
 
-from harness.history.bundles import Bundle
-from harness.model.result import Result
-from harness.triage.replaying import replay
+from harness.core.result import Result
+from harness.store.bundles import Bundle
+from harness.tools.bundle.replaying import replay
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,12 +3,12 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from harness.history.pruning import prune
-from harness.model.benchmark import show_amount
-from harness.model.errors import UsageError
+from harness.core.benchmark import show_amount
+from harness.core.errors import UsageError
 from harness.report import csv_files, update_site
 from harness.report.site import Site
 from harness.report.tables import whole_runs
+from harness.store.pruning import prune
 
 
 def _whole(text: str) -> int:

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from harness.history.failures import Origin
-from harness.pipeline.settings import Settings, default_memory_limit
 from harness.plugin.options import positive
+from harness.run.settings import Settings, default_memory_limit
+from harness.store.failures import Origin
 
 
 def add_compiler_options(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Generator
 import pytest
 
 from harness.plugin import benchmarks, collection, options, selection, startup, suites, transport
-from harness.plugin.engine import ENGINE, Engine
 from harness.plugin.recording import Recorder
+from harness.plugin.state import STATE, RunState
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,9 +24,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "download: a case that downloads a model; it runs only with -m download")
     config.addinivalue_line("markers", "sweep: a shipped case that a bare --benchmark-only measures")
     startup.import_plainly(config)
-    engine = config.stash[ENGINE] = Engine(config)
-    config.add_cleanup(engine.close)
-    engine.check_options()
+    state = config.stash[STATE] = RunState(config)
+    config.add_cleanup(state.close)
+    state.check_options()
     config.pluginmanager.register(collection, "harness-collection")
     config.pluginmanager.register(transport, "harness-transport")
     config.pluginmanager.register(selection, "harness-selection")
@@ -35,7 +35,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.harness_update_known_issues:
         from harness.plugin.updating import Updater
 
-        config.pluginmanager.register(Updater(engine), "harness-updater")
-    if not engine.is_worker:
-        config.pluginmanager.register(recorder := Recorder(engine), "harness-recorder")
-        benchmarks.configure(engine, recorder)
+        config.pluginmanager.register(Updater(state), "harness-updater")
+    if not state.is_worker:
+        config.pluginmanager.register(recorder := Recorder(state), "harness-recorder")
+        benchmarks.configure(state, recorder)

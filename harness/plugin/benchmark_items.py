@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.model.result import Outcome
+from harness.core.outcome import Outcome
 from harness.plugin.items import CaseItem, RedVerdict
 
 if TYPE_CHECKING:
-    from harness.model.benchmark import Series
+    from harness.core.benchmark import Series
 
 
 class _Replay:

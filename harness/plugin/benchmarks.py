@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.history.runs import BENCHMARKS_FILE
-from harness.model.errors import UsageError
-from harness.pipeline.case_files import SHIPPED_CASES
+from harness.core.errors import UsageError
 from harness.plugin.benchmark_items import BenchmarkItem
-from harness.plugin.engine import Engine, usage_errors
 from harness.plugin.items import ITEM_CLASS, CaseItem
 from harness.plugin.recording import Recorder
+from harness.plugin.state import RunState, usage_errors
+from harness.sources.case_files import SHIPPED_CASES
+from harness.store.runs import BENCHMARKS_FILE
 
 if TYPE_CHECKING:
-    from harness.bench.measure import Measurement
-    from harness.model.benchmark import Series
-    from harness.toolchain.compiler import Compiler
+    from harness.backends.iree.compiler import Compiler
+    from harness.core.benchmark import Series
+    from harness.tools.bench.measure import Measurement
 
 _MOST_AT_ONCE = 64  # a group's inputs and expected values are all in memory
 
@@ -25,24 +25,24 @@ def is_paired(option: Any) -> bool:
     return bool(option.harness_paired or option.harness_baseline_compile or option.harness_baseline_flag)
 
 
-def configure(engine: Engine, recorder: Recorder) -> None:
-    config = engine.config
+def configure(state: RunState, recorder: Recorder) -> None:
+    config = state.config
     if config.getoption("benchmark_only", False):
-        benchmarks = Benchmarks(engine, recorder)
+        benchmarks = Benchmarks(state, recorder)
         kind: type[CaseItem] = BenchmarkItem
         config.stash[ITEM_CLASS] = kind
         config.pluginmanager.register(benchmarks, "harness-benchmarks")
         with usage_errors():
             benchmarks.baseline  # noqa: B018  (a bad path or flag is refused before any work is done)
-    elif is_paired(engine.option):
+    elif is_paired(state.option):
         raise pytest.UsageError("--paired, --baseline-compile and --baseline-flag need --benchmark-only")
 
 
 class Benchmarks:
     """pytest-benchmark refuses xdist, so this always lives in the one process that also records."""
 
-    def __init__(self, engine: Engine, recorder: Recorder) -> None:
-        self._engine, self._recorder = engine, recorder
+    def __init__(self, state: RunState, recorder: Recorder) -> None:
+        self._state, self._recorder = state, recorder
         self._waiting: dict[BenchmarkItem, Measurement] = {}
         self._started: set[BenchmarkItem] = set()
         self._series: list[Series] = []
@@ -50,10 +50,10 @@ class Benchmarks:
 
     @cached_property
     def baseline(self) -> "Compiler | None":
-        option = self._engine.option
+        option = self._state.option
         if not is_paired(option):
             return None
-        from harness.toolchain.compiler import Compiler
+        from harness.backends.iree.compiler import Compiler
 
         compiler = Compiler(option.harness_baseline_compile, option.harness_baseline_flag or ())
         try:
@@ -64,9 +64,9 @@ class Benchmarks:
 
     @property
     def _rounds(self) -> int:
-        from harness.bench.measure import PAIRED_ROUNDS
+        from harness.tools.bench.measure import PAIRED_ROUNDS
 
-        config = self._engine.config
+        config = self._state.config
         words = [*map(str, config.invocation_params.args), *config.getini("addopts")]
         is_stated = any(word.startswith("--benchmark-min-rounds") for word in words)
         return PAIRED_ROUNDS if self.baseline and not is_stated else config.option.benchmark_min_rounds
@@ -83,19 +83,19 @@ class Benchmarks:
     def _is_default(self, item: BenchmarkItem) -> bool:
         if SHIPPED_CASES not in item.path.parents or item.session.isinitpath(item.path):
             return True
-        is_wanted_device = self._engine.option.harness_device or item.target.name == "cpu"
+        is_wanted_device = self._state.option.harness_device or item.target.name == "cpu"
         return bool(is_wanted_device and item.get_closest_marker("sweep"))
 
     def measurement_of(self, item: BenchmarkItem) -> "Measurement":
         """The first of a case's items on a device measures them all."""
-        from harness.bench.measure import measure
+        from harness.tools.bench.measure import measure
 
         if item not in self._waiting:
             others = [each for each in item.session.items if each is not item and self._joins(each, item)]
             group: list[Any] = [item, *others][:_MOST_AT_ONCE]
             self._started.update(group)
             subjects = {each.nodeid: each.subject for each in group}
-            measured = measure(self._engine.pipeline, subjects, item.target, self._rounds, self.baseline)
+            measured = measure(self._state.engine, subjects, item.target, self._rounds, self.baseline)
             self._waiting |= {each: measured[each.nodeid] for each in group}
         measurement = self._waiting.pop(item)
         try:
@@ -113,9 +113,9 @@ class Benchmarks:
         return will_run and (other.parent, other.case, other.target) == (item.parent, item.case, item.target)
 
     def _record(self, measurement: "Measurement") -> None:
-        from harness.history.benchmarks import BASELINE_FILE
+        from harness.store.benchmarks import BASELINE_FILE
 
-        writer, option = self._recorder.writer, self._engine.option
+        writer, option = self._recorder.writer, self._state.option
         if not self._series:
             baseline = {"compiler": option.harness_baseline_compile, "flags": option.harness_baseline_flag or []}
             paired = {"baseline": {**baseline, "version": self.baseline.version}} if self.baseline else {}
@@ -131,10 +131,10 @@ class Benchmarks:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not (self.baseline and self._series):
             return
-        from harness.bench.comparison import compare_sides
+        from harness.report.comparison import compare_sides
 
         try:
-            comparison = compare_sides(self._engine.run_folder)
+            comparison = compare_sides(self._state.run_folder)
             self._paired_verdict, is_red = (
                 "\n".join([self._paired_verdict, comparison.text()]).strip(),
                 comparison.is_red,
@@ -147,7 +147,7 @@ class Benchmarks:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._series:
             return
-        from harness.bench.tables import growth_lines, median_lines
+        from harness.report.terminal import growth_lines, median_lines
 
         sections = {
             "benchmarks": median_lines(self._series),

@@ -12,11 +12,11 @@ from typing import Any
 
 import pytest
 
-from harness.model.declaration import DECLARATIONS
-from harness.pipeline.case_files import SHIPPED_CASES, import_case_file
-from harness.plugin.engine import ENGINE, usage_errors
+from harness.core.declaration import DECLARATIONS
 from harness.plugin.items import BrokenItem, CaseItem, declared_items
 from harness.plugin.startup import lasting_objects
+from harness.plugin.state import STATE, usage_errors
+from harness.sources.case_files import SHIPPED_CASES, import_case_file
 
 _USES_HARNESS = re.compile(rb"^\s*(from\s+harness\b|import\s.*\bharness\b|@(case|scenario)\(.*\[[\"'])", re.MULTILINE)
 
@@ -75,7 +75,7 @@ class CaseFile(pytest.Module):
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         with lasting_objects():
-            self.config.stash[ENGINE].start_probing()
+            self.config.stash[STATE].start_probing()
             return self._collect()
 
     def _collect(self) -> Iterable[pytest.Item | pytest.Collector]:
@@ -135,12 +135,12 @@ def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
-    engine = config.stash[ENGINE]
+    state = config.stash[STATE]
     with usage_errors():
-        engine.raise_deferred()
+        state.raise_deferred()
         for item in items:
             if isinstance(item, CaseItem):
-                engine.rules_in(item.rules_file)
+                state.rules_in(item.rules_file)
     if "download" not in config.option.markexpr:
         items[:] = [item for item in items if not (isinstance(item, CaseItem) and item.get_closest_marker("download"))]
     yield

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.model.device import Target
-from harness.model.errors import UsageError, unknown_name
-from harness.model.result import Outcome, Result, Stage, Verdict
-from harness.plugin.engine import ENGINE
+from harness.core.errors import UsageError, unknown_name
+from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.result import Result
+from harness.core.target import Target
 from harness.plugin.lookahead import upcoming_items
+from harness.plugin.state import STATE
 
 if TYPE_CHECKING:
-    from harness.checks.known_issues import Rule
-    from harness.model.trial import Subject
+    from harness.core.trial import Subject
+    from harness.oracle.known_issues import Rule
 
 ITEM_CLASS = pytest.StashKey["type[CaseItem]"]()  # set where cases are to do more than be judged
 
@@ -34,7 +35,7 @@ class RecordedItem(pytest.Item):
     def __init__(self, *, case: str, target: Target, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.case, self.target = case, target
-        self.engine = self.config.stash[ENGINE]
+        self.state = self.config.stash[STATE]
         self.result: Result | None = None
         self.files: dict[str, bytes] = {}
 
@@ -56,7 +57,7 @@ class RecordedItem(pytest.Item):
                 pytest.xfail(f"known {result.verdict} at {result.stage}: {result.reason}")
             lines = [f"{self.nodeid}  {result.verdict} at {result.stage}", *result.message.splitlines()]
             if result.failure:
-                folder = self.engine.shown(self.engine.run_folder / result.failure)
+                folder = self.state.shown(self.state.run_folder / result.failure)
                 has_script = "run.sh" in self.files
                 lines.append(f"reproduce: sh {shlex.quote(folder + '/run.sh')}" if has_script else f"details: {folder}")
             raise RedVerdict("\n  ".join(lines))
@@ -81,16 +82,16 @@ class CaseItem(RecordedItem):
 
     @classmethod
     def for_each_device(cls, parent: pytest.Collector, subject: "Subject", rules_file: Path | None) -> list["CaseItem"]:
-        engine = parent.config.stash[ENGINE]
+        state = parent.config.stash[STATE]
         for device in subject.devices or ():
-            if device.partition(":")[0] not in engine.devices:
-                raise unknown_name("device", device, engine.devices)
+            if device.partition(":")[0] not in state.devices:
+                raise unknown_name("device", device, state.devices)
         kind = parent.config.stash.get(ITEM_CLASS, cls)
         return [
             kind.from_parent(
                 parent, name=subject.item_name(target.name), subject=subject, target=target, rules_file=rules_file
             )
-            for target in engine.targets_while_collecting()
+            for target in state.targets_while_collecting()
         ]
 
     @property
@@ -103,10 +104,10 @@ class CaseItem(RecordedItem):
     @cached_property
     def rules(self) -> "list[Rule]":
         """The known issues that are in force for this case on this device."""
-        iree, jax = (self.engine.versions[name] or "" for name in ("iree_compiler", "jax"))
+        iree, jax = (self.state.versions[name] or "" for name in ("iree_compiler", "jax"))
         return [
             rule
-            for rule in self.engine.rules_in(self.rules_file)
+            for rule in self.state.rules_in(self.rules_file)
             if rule.names_device(self.target.name) and rule.names_case(self.names) and rule.in_force(iree, jax)
         ]
 
@@ -125,18 +126,18 @@ class CaseItem(RecordedItem):
         return replace(super().result_of(outcome), variant=self.subject.variant, tags=self.subject.tags)
 
     def judge(self) -> Outcome:
-        return self.engine.pipeline.judge(self.subject, self.target, self._upcoming())
+        return self.state.engine.judge(self.subject, self.target, self._upcoming())
 
     def runtest(self) -> None:
-        from harness.checks.known_issues import with_rules
-        from harness.history.failures import folder_name
-        from harness.triage.reproducer import failure_of, reproducer_files
+        from harness.oracle.known_issues import with_rules
+        from harness.run.reproducer import failure_of, reproducer_files
+        from harness.store.failures import folder_name
 
-        started, pipeline = time.perf_counter(), self.engine.pipeline
+        started, engine = time.perf_counter(), self.state.engine
         outcome = self.judge()
         result = with_rules(self.result_of(outcome), self.rules)
         if outcome.verdict.is_failure:
-            failure = failure_of(pipeline, self.nodeid, self.subject, self.target, outcome)
+            failure = failure_of(engine, self.nodeid, self.subject, self.target, outcome)
             self.files = reproducer_files(failure, result.known)
             result = replace(result, failure=folder_name(self.nodeid))
         self.conclude(replace(result, seconds=round(time.perf_counter() - started, 4)))
@@ -153,7 +154,7 @@ class BrokenItem(RecordedItem):
     def telling(cls, parent: pytest.Collector, case: str, context: str, error: BaseException) -> list[Any]:
         """One item in all: the mistake is the same on every device, and is told once."""
         cause = str(error) if isinstance(error, UsageError) else "".join(traceback.format_exception_only(error)).strip()
-        targets = parent.config.stash[ENGINE].targets_while_collecting()[:1]
+        targets = parent.config.stash[STATE].targets_while_collecting()[:1]
         return [
             cls.from_parent(parent, name=case, case=case, target=each, message=f"{context}: {cause}")
             for each in targets
@@ -167,16 +168,16 @@ def declared_items(
     parent: pytest.Collector, name: str, declarations: Sequence[Any], marks: Sequence[pytest.Mark]
 ) -> list[pytest.Item]:
     """`marks` are those that decorate the function."""
-    from harness.pipeline.scenarios import subjects_of
+    from harness.sources.scenarios import subjects_of
 
-    engine = parent.config.stash[ENGINE]
-    rules_file = engine.rules_file(parent.path)
+    state = parent.config.stash[STATE]
+    rules_file = state.rules_file(parent.path)
     decorators = [getattr(pytest.mark, mark.name).with_args(*mark.args, **mark.kwargs) for mark in marks]
     items: list[pytest.Item] = []
     for number, declaration in enumerate(declarations, 1):
         for pattern in getattr(declaration, "options", declaration).patterns:
-            if pattern.device is not None and pattern.device.partition(":")[0] not in engine.devices:
-                raise unknown_name(f"device in ir[{pattern.phase!r}]", pattern.device, engine.devices)
+            if pattern.device is not None and pattern.device.partition(":")[0] not in state.devices:
+                raise unknown_name(f"device in ir[{pattern.phase!r}]", pattern.device, state.devices)
         for subject in subjects_of(name, declaration):
             subject = replace(subject, marks=(*subject.marks, *decorators))
             if len(declarations) > 1:

@@ -6,22 +6,22 @@ from typing import Any
 
 import pytest
 
-from harness.checks.selection import parse_shard
-from harness.history.runs import RunWriter
-from harness.model.errors import UsageError
-from harness.model.machine import describe_machine
-from harness.model.result import Result
-from harness.plugin.engine import Engine, usage_errors
+from harness.core.errors import UsageError
+from harness.core.machine import describe_machine
+from harness.core.result import Result
+from harness.core.selection import parse_shard
 from harness.plugin.items import RecordedItem
+from harness.plugin.state import RunState, usage_errors
 from harness.plugin.summary import Tally
 from harness.plugin.transport import PAYLOAD
+from harness.store.runs import RunWriter
 
 
 class Recorder:
     """Lives in the controlling process only. A run with no cases leaves no trace."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, state: RunState) -> None:
+        self._state = state
         self._writer: RunWriter | None = None
         self._targets: dict[str, Any] = {}
         self._tally = Tally()
@@ -30,14 +30,14 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers
     def pytest_sessionstart(self) -> None:
-        if not self._engine.option.harness_resume or self._engine.option.collectonly:
+        if not self._state.option.harness_resume or self._state.option.collectonly:
             return
-        from harness.history.resume import unfinished_run
+        from harness.store.resume import unfinished_run
 
         with usage_errors():
-            if earlier := unfinished_run(self._engine.results, self.facts()):
-                self._engine.run_id = earlier.id
-                self._engine.finished = {result.id for result in earlier.results}
+            if earlier := unfinished_run(self._state.results, self.facts()):
+                self._state.run_id = earlier.id
+                self._state.finished = {result.id for result in earlier.results}
                 self._was_red = any(result.is_red for result in earlier.results)
                 self._targets = earlier.devices
                 for result in earlier.results:
@@ -45,11 +45,11 @@ class Recorder:
                 self._open({**earlier.fields, "status": "running"})
 
     def _open(self, facts: Mapping[str, Any]) -> RunWriter:
-        from harness.history.resume import claim
+        from harness.store.resume import claim
 
-        self._writer = RunWriter(self._engine.run_folder, facts)
+        self._writer = RunWriter(self._state.run_folder, facts)
         if (descriptor := claim(self._writer.folder)) is not None:
-            self._engine.config.add_cleanup(lambda: os.close(descriptor))
+            self._state.config.add_cleanup(lambda: os.close(descriptor))
         return self._writer
 
     @property
@@ -57,11 +57,11 @@ class Recorder:
         return self._writer or self._open(self.facts())
 
     def facts(self) -> dict[str, Any]:
-        from harness.history.provenance import commit
+        from harness.store.provenance import commit
 
-        config, option = self._engine.config, self._engine.option
+        config, option = self._state.config, self._state.option
         return {
-            "versions": self._engine.versions,
+            "versions": self._state.versions,
             "machine": describe_machine(),
             "commit": commit(config.rootpath),
             "compiler": option.harness_compiler,
@@ -75,7 +75,7 @@ class Recorder:
         }
 
     def _why_partial(self) -> list[str]:
-        config, option = self._engine.config, self._engine.option
+        config, option = self._state.config, self._state.option
         reasons = {
             f"-k {option.keyword}": option.keyword,
             f"-m {option.markexpr}": option.markexpr,
@@ -90,11 +90,11 @@ class Recorder:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["harness_run_id"] = self._engine.run_id
-        node.workerinput["harness_finished"] = sorted(self._engine.finished)
+        node.workerinput["harness_run_id"] = self._state.run_id
+        node.workerinput["harness_finished"] = sorted(self._state.finished)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if not self._engine.option.collectonly and any(isinstance(item, RecordedItem) for item in session.items):
+        if not self._state.option.collectonly and any(isinstance(item, RecordedItem) for item in session.items):
             with usage_errors():
                 self.writer  # noqa: B018  (an unwritable folder is refused before any work is done)
 
@@ -117,8 +117,8 @@ class Recorder:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        engine = self._engine
-        if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and (engine.finished or engine.is_empty_shard):
+        state = self._state
+        if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and (state.finished or state.is_empty_shard):
             # Nothing was left to resume, or there are more shards than cases.
             session.exitstatus = exitstatus = pytest.ExitCode.OK
             self.writer.update()
@@ -129,14 +129,14 @@ class Recorder:
         from harness.report import update_site
 
         is_whole = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
-        results = self._engine.shown(self._writer.folder)
+        results = self._state.shown(self._writer.folder)
         try:
             self._writer.finish("finished" if is_whole else "interrupted")
-            site = update_site(self._engine.results)
+            site = update_site(self._state.results)
             self._closing_lines = [
                 *(f"warning: the report skips a run, because {cause}" for cause in site.damaged + site.refused),
                 f"results: {results}",
-                f"report: {self._engine.shown(site.index)}",
+                f"report: {self._state.shown(site.index)}",
             ]
         except (UsageError, OSError) as error:
             self._closing_lines = [f"results: {results}", f"no report: {error}"]

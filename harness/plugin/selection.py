@@ -2,9 +2,9 @@
 
 import pytest
 
-from harness.checks.selection import parse_shard, sample
-from harness.plugin.engine import ENGINE, usage_errors
+from harness.core.selection import parse_shard, sample
 from harness.plugin.items import CaseItem
+from harness.plugin.state import STATE, usage_errors
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -31,9 +31,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if option.harness_shard:
         index, count = parse_shard(option.harness_shard)
         units = set(sorted(set(map(_unit, chosen)))[index - 1 :: count])
-        config.stash[ENGINE].is_empty_shard = bool(chosen) and not units
+        config.stash[STATE].is_empty_shard = bool(chosen) and not units
         chosen = [item for item in chosen if _unit(item) in units]
-    chosen = [item for item in chosen if item.nodeid not in config.stash[ENGINE].finished]
+    chosen = [item for item in chosen if item.nodeid not in config.stash[STATE].finished]
     if len(chosen) < len(items):
         kept = set(chosen)
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])

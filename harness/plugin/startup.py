@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 import pytest
 
-from harness.model.garbage import no_cycle_collection
+from harness.core.garbage import no_cycle_collection
 
 
 class _PlainImports:

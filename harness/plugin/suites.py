@@ -5,10 +5,10 @@ from typing import Any
 
 import pytest
 
-from harness.model.errors import UsageError
-from harness.plugin.engine import ENGINE, usage_errors
+from harness.core.errors import UsageError
 from harness.plugin.items import CaseItem
 from harness.plugin.startup import lasting_objects
+from harness.plugin.state import STATE, usage_errors
 
 _SUITES = pytest.StashKey[list[Any]]()
 
@@ -23,13 +23,13 @@ class SuiteCollector(pytest.Collector):
             return list(self._items())
 
     def _items(self) -> Iterator[pytest.Item]:
-        engine = self.config.stash[ENGINE]
-        engine.start_probing()
-        rules_file = engine.rules_file(None) or self.suite.rules_file
+        state = self.config.stash[STATE]
+        state.start_probing()
+        rules_file = state.rules_file(None) or self.suite.rules_file
         try:
             subjects = self.suite.subjects()
         except UsageError as error:
-            engine.defer(error)
+            state.defer(error)
             return
         for subject in subjects:
             yield from CaseItem.for_each_device(self, subject, rules_file)
@@ -37,7 +37,7 @@ class SuiteCollector(pytest.Collector):
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    from harness.suites import Suite
+    from harness.sources.suites import Suite
 
     with usage_errors():
         suites = [Suite.parse(text, config.invocation_params.dir) for text in config.option.harness_suite]

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from harness.model.result import Result, Verdict
+from harness.core.outcome import Verdict
+from harness.core.result import Result
 
 _COLUMNS = (*Verdict, "known", "fixed")
 

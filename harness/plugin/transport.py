@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from harness.model.result import Outcome, Stage, Verdict
+from harness.core.outcome import Outcome, Stage, Verdict
 from harness.plugin.items import RecordedItem
 
 PAYLOAD = "harness_payload"
@@ -23,7 +23,7 @@ def pytest_runtest_makereport(
 
 
 def _cut_short(call: pytest.CallInfo[None]) -> Outcome:
-    """The item never reached a verdict: a marker skipped it, or something outside the pipeline failed."""
+    """The item never reached a verdict: a marker skipped it, or something outside the engine failed."""
     assert call.excinfo is not None
     if call.excinfo.errisinstance((pytest.skip.Exception, pytest.xfail.Exception)):
         return Outcome(Verdict.SKIPPED, Stage.EXPORT, str(call.excinfo.value))

@@ -10,21 +10,21 @@ from typing import Any
 
 import pytest
 
-from harness.history.runs import RESULTS_FILE
-from harness.history.stored import read_run
-from harness.history.toml_files import read_rules
-from harness.model.errors import UsageError
-from harness.plugin.engine import RULES_FILE, Engine
+from harness.core.errors import UsageError
+from harness.oracle.rule_updates import Entry, Scope, plan_update, title
 from harness.plugin.items import CaseItem
-from harness.triage.rule_file import edit_rules_file
-from harness.triage.rule_updates import Entry, Scope, plan_update, title
+from harness.plugin.state import RULES_FILE, RunState
+from harness.store.rule_file import edit_rules_file
+from harness.store.runs import RESULTS_FILE
+from harness.store.stored import read_run
+from harness.store.toml_files import read_rules
 
 _OUTPUT = "harness_collected"
 
 
 class Updater:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, state: RunState) -> None:
+        self._state = state
         self._collected: dict[str, dict[str, Any]] = {}  # before -k and the like have their say
         self._lines: list[str] = []
 
@@ -48,33 +48,33 @@ class Updater:
         self._collected.update(getattr(node, "workeroutput", {}).get(_OUTPUT, {}))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        engine = self._engine
-        if engine.is_worker:
-            vars(engine.config)["workeroutput"][_OUTPUT] = self._collected
+        state = self._state
+        if state.is_worker:
+            vars(state.config)["workeroutput"][_OUTPUT] = self._collected
             return
-        if not (engine.run_folder / RESULTS_FILE).is_file():
+        if not (state.run_folder / RESULTS_FILE).is_file():
             return
-        results = {result.id: result for result in read_run(engine.run_folder).results}
+        results = {result.id: result for result in read_run(state.run_folder).results}
         by_file = defaultdict(list)
         for node_id, fields in self._collected.items():
             by_file[Path(fields["rules_file"])].append(Entry(**fields, result=results.get(node_id)))
         for file, entries in sorted(by_file.items()):
             try:
-                self._lines += [f"{engine.shown(file)}: {line}" for line in self._update(file, entries)]
+                self._lines += [f"{state.shown(file)}: {line}" for line in self._update(file, entries)]
             except UsageError as error:
                 self._lines.append(f"not updated: {error}")
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
     def _update(self, file: Path, entries: list[Entry]) -> list[str]:
-        engine = self._engine
-        rules = read_rules(file, engine.devices) if file.exists() else []  # afresh: it may have been edited meanwhile
+        state = self._state
+        rules = read_rules(file, state.devices) if file.exists() else []  # afresh: it may have been edited meanwhile
         seen = {Path(entry.path) for entry in entries}
         unseen = functools.cache(
             lambda: list(_other_sources({file.parent, *(path.parent for path in seen if path.is_file())}, seen))
         )
-        iree, jax = (engine.versions[name] or "" for name in ("iree_compiler", "jax"))
+        iree, jax = (state.versions[name] or "" for name in ("iree_compiler", "jax"))
         update = plan_update(
-            rules, Scope(entries, engine.devices, lambda pattern: _could_match(pattern, unseen()), iree, jax)
+            rules, Scope(entries, state.devices, lambda pattern: _could_match(pattern, unseen()), iree, jax)
         )
         if update.fixed or update.proposed:
             edit_rules_file(file, [i for i, rule in enumerate(rules) if rule in update.fixed], update.proposed)

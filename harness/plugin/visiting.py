@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import pytest
 
-from harness.model.errors import UsageError
-from harness.plugin.engine import ENGINE, Engine
+from harness.core.errors import UsageError
 from harness.plugin.items import RecordedItem
+from harness.plugin.state import STATE, RunState
 
-Visit = Callable[[Engine, list[RecordedItem]], int]
+Visit = Callable[[RunState, list[RecordedItem]], int]
 
 
 class _Visitor:
@@ -22,14 +22,14 @@ class _Visitor:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        engine = session.config.stash[ENGINE]
+        state = session.config.stash[STATE]
         items = [item for item in session.items if isinstance(item, RecordedItem)]
         if session.testsfailed:
             return True  # pytest shows the errors of the collection
         try:
             if not items:
                 raise UsageError("no case was selected; name a file or a folder of cases")
-            self.ending = self._visit(engine, items)
+            self.ending = self._visit(state, items)
         except BaseException as error:  # to be raised outside pytest, which would call it an internal error
             self.ending = error
         return True

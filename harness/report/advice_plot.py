@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from harness.model.advice import Advice
+from harness.core.advice import Advice
 
 _STYLES = {
     "each": ("#0072b2", "-"),

@@ -14,13 +14,13 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from harness.checks.growth import Trend
-from harness.checks.sweeps import Sweep, find_sweeps
-from harness.history.benchmarks import read_advice, read_benchmarks
-from harness.model.benchmark import Series, show_seconds
+from harness.core.benchmark import Series, show_seconds
+from harness.oracle.growth import Trend
+from harness.oracle.sweeps import Sweep, find_sweeps
 from harness.report.advice_plot import advice_figure
 from harness.report.pages import stamp_of
 from harness.report.run_view import row_name
+from harness.store.benchmarks import read_advice, read_benchmarks
 
 _INK = "#1d232a"
 _THEME = "<style>svg{--ink:#1d232a}@media(prefers-color-scheme:dark){svg{--ink:#e2e7ec}}</style>"

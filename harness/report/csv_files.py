@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
-from harness.history.stored import StoredRun
-from harness.model.benchmark import Series
-from harness.model.result import Result
+from harness.core.benchmark import Series
+from harness.core.result import Result
+from harness.store.stored import StoredRun
 
 Row = Sequence[Any]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.checks.numerics import error_ratio
-from harness.model import dtypes
+from harness.core import dtypes
+from harness.oracle.numerics import error_ratio
 
 _MOST_ROWS, _MOST_COLUMNS = 48, 96
 

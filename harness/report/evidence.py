@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.model.result import Result, Verdict
+from harness.core.outcome import Verdict
+from harness.core.result import Result
 
 if TYPE_CHECKING:
     from harness.report.error_map import ErrorMap
@@ -58,8 +59,8 @@ class Evidence:
     def pictures(self) -> "list[ErrorMap]":
         if not self.folder or self.result.verdict is not Verdict.MISMATCH or "failure.json" not in self.files:
             return []
-        from harness.history.failures import FAILURE_FORMAT, load_array
         from harness.report.error_map import error_map
+        from harness.store.failures import FAILURE_FORMAT, load_array
 
         maps = []
         try:

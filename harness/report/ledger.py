@@ -10,13 +10,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from harness.history.benchmarks import read_benchmarks
-from harness.history.stored import StoredRun, read_run
-from harness.model.benchmark import EXACT_METRICS, Series
-from harness.model.result import Stage, Verdict
+from harness.core.benchmark import EXACT_METRICS, Series
+from harness.core.outcome import Stage, Verdict
 from harness.report.steps import Step, exact_steps, noisy_steps
 from harness.report.summaries import Comparison, DeviceTally, Slowdown, Summary, setup_of, state_of
 from harness.report.tracks import Tracks, follow
+from harness.store.benchmarks import read_benchmarks
+from harness.store.stored import StoredRun, read_run
 
 DETAILED_RUNS = 5  # the newest runs get a matrix, and a page for each failure
 TREND_METRICS = ("compile_seconds", "run_seconds", "export_seconds", "compile_peak_bytes", *EXACT_METRICS)
@@ -96,7 +96,7 @@ class Ledger(Struct):
                 sources[key] = trend.runs[trend.runs.index(position) - 1]
         if not sources:
             return Comparison()
-        from harness.checks.regressions import Change, compare_benchmarks
+        from harness.oracle.regressions import Change, compare_benchmarks
 
         before = []
         for source in sorted(set(sources.values())):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from harness.model.benchmark import show_amount
+from harness.core.benchmark import show_amount
 from harness.report.ledger import Ledger
 from harness.report.rendering import ratio_text
 from harness.report.summaries import Entry, Slowdown, what_changed

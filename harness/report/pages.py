@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 import harness
-from harness.history.atomic import write_atomically
 from harness.report.ledger import Ledger
+from harness.store.atomic import write_atomically
 
 PAGES = "report-pages"
 _MEMORY_FILE = ".memory.json"

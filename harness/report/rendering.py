@@ -11,8 +11,8 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
-from harness.model.benchmark import show_amount
-from harness.model.result import Result
+from harness.core.benchmark import show_amount
+from harness.core.result import Result
 from harness.report.pages import PAGES, stamp_of
 from harness.report.run_view import row_name
 from harness.report.summaries import Entry, key_of, state_of, what_changed

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from harness.model.result import Outcome, Result, Verdict
+from harness.core.outcome import Outcome, Verdict
+from harness.core.result import Result
 from harness.report.summaries import state_of
 
 MARGIN_EDGES = (0.0, 0.01, 0.1, 0.25, 0.5, 0.75)

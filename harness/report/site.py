@@ -10,12 +10,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from harness.history.atomic import write_atomically
-from harness.history.benchmarks import ADVICE_FILE
-from harness.history.runs import BENCHMARKS_FILE, RESULTS_FILE, RUN_FILE
-from harness.history.stored import NewerFormat, list_runs, read_run, run_folders
-from harness.model.errors import UsageError
-from harness.model.garbage import no_cycle_collection
+from harness.core.errors import UsageError
+from harness.core.garbage import no_cycle_collection
 from harness.report import run_view, trend_view
 from harness.report.csv_files import csv_text, result_rows
 from harness.report.evidence import Evidence
@@ -24,6 +20,10 @@ from harness.report.markdown import markdown_summary
 from harness.report.pages import Memory, Pages, open_pages, stamp_of
 from harness.report.rendering import asset, failure_page, render, run_page, trend_page
 from harness.report.summaries import Slowdown, key_of
+from harness.store.atomic import write_atomically
+from harness.store.benchmarks import ADVICE_FILE
+from harness.store.runs import BENCHMARKS_FILE, RESULTS_FILE, RUN_FILE
+from harness.store.stored import NewerFormat, list_runs, read_run, run_folders
 
 MOST_INDEX_BYTES = 1_900_000
 _INDEX_ROWS = (6000, 2000, 500, 100, 10)  # tried in turn, until the first page is small enough

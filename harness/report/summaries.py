@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from harness.history.stored import RunFacts
-from harness.model.result import Result, Verdict
+from harness.core.outcome import Verdict
+from harness.core.result import Result
+from harness.store.stored import RunFacts
 
 _VERSION_TITLES = {
     "jax": "JAX",

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from harness.history.benchmarks import read_benchmarks
-from harness.history.stored import NewerFormat, StoredRun, list_runs, read_run, readable
-from harness.model.benchmark import Series
-from harness.model.errors import UsageError
+from harness.core.benchmark import Series
+from harness.core.errors import UsageError
 from harness.report.csv_files import RESULT_COLUMNS, SAMPLE_COLUMNS, Row, result_rows, sample_rows
+from harness.store.benchmarks import read_benchmarks
+from harness.store.stored import NewerFormat, StoredRun, list_runs, read_run, readable
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from harness.model.result import Result, Stage, Verdict
+from harness.core.outcome import Stage, Verdict
+from harness.core.result import Result
 from harness.report.summaries import Entry, Summary, key_of, state_of
 
 FLAKY_WINDOW = 30  # the last so many results of a case

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from harness.model.benchmark import show_amount
+from harness.core.benchmark import show_amount
 from harness.report.ledger import Trend
 from harness.report.steps import Step, exact_steps
 from harness.report.summaries import Summary, what_changed

@@ -15,10 +15,10 @@ from markdown_it import MarkdownIt
 
 import harness
 from harness.cli import main
-from harness.history.stored import read_run
 from harness.report import site, update_site
 from harness.report.error_map import error_map
 from harness.report.run_view import failure_groups, heat_maps
+from harness.store.stored import read_run
 
 SAMPLES = Path(__file__).parent / "samples"
 HOSTILE = ["<script>alert(1)</script>", "=cmd()", "+1|[x](javascript:y) `z` *b* _i_ @a", '"><img src=x>\n# h', "-2"]

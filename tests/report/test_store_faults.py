@@ -10,8 +10,8 @@ import pytest
 
 import harness
 from harness.cli import main
-from harness.history.stored import read_run
 from harness.report import update_site
+from harness.store.stored import read_run
 
 CASES = """
 @case(f32["n"], sizes={"n": [1, 2, 3, 4]})

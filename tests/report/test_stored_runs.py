@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.history.runs import RunWriter
-from harness.history.stored import DamagedRun, NewerFormat, list_runs, read_run
-from harness.model.errors import UsageError
-from harness.model.result import Result, Stage, Verdict
+from harness.core.errors import UsageError
+from harness.core.outcome import Stage, Verdict
+from harness.core.result import Result
+from harness.store.runs import RunWriter
+from harness.store.stored import DamagedRun, NewerFormat, list_runs, read_run
 
 
 def result(name, verdict=Verdict.PASS):

@@ -1,0 +1,75 @@
+"""Writes docs/scoreboard.md from runs of the suites.
+
+python -m benchmarks.scoreboard RUN_FOLDER... > docs/scoreboard.md
+"""
+
+import argparse
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from harness.core.outcome import Verdict
+from harness.core.result import Result
+from harness.store.stored import read_run
+
+_TITLES = {"jax": "JAX's primitive harnesses", "stablehlo": "StableHLO's test files"}
+
+
+def _row(cells: Iterable[object]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> list[str]:
+    return [_row(header), _row(["---"] * len(header)), *map(_row, rows), ""]
+
+
+def _cell(results: Sequence[Result]) -> str:
+    """The dtypes for which everything works, then the others with how many of their programs do."""
+    by_dtype = defaultdict(list)
+    for result in results:
+        if result.verdict is not Verdict.SKIPPED:
+            by_dtype[result.tags["dtype"]].append(not result.verdict.is_failure)
+    whole = [dtype for dtype, works in sorted(by_dtype.items()) if all(works)]
+    rest = [f"**{dtype} {sum(works)}/{len(works)}**" for dtype, works in sorted(by_dtype.items()) if not all(works)]
+    ran = any(result.verdict is Verdict.PASS for result in results)
+    return " ".join([*(whole if ran or not whole else [f"({' '.join(whole)})"]), *rest])
+
+
+def _totals(device: str, results: Sequence[Result]) -> list[object]:
+    verdicts = Counter(result.verdict for result in results)
+    faults = Counter(result.fault for result in results if result.verdict.is_failure)
+    good = [verdicts[verdict] for verdict in (Verdict.PASS, Verdict.COMPILED, Verdict.SKIPPED)]
+    return [device, len(results), *good, faults["iree"], faults["scope"], faults["jax"], faults[None]]
+
+
+def _section(suite: str, results: Sequence[Result]) -> Iterator[str]:
+    devices = {result.device: None for result in results}
+    on = {device: [result for result in results if result.device == device] for device in devices}
+    yield f"## {_TITLES[suite]}\n"
+    header = ["device", "programs", "pass", "compiled", "skipped", "IREE's fault", "out of scope", "reference's fault"]
+    yield from _table([*header, "unexplained"], (_totals(*each) for each in on.items()))
+    groups = sorted({result.tags["group"] for result in results})
+    cells = (
+        [group, *(_cell([r for r in each if r.tags["group"] == group]) for each in on.values())] for group in groups
+    )
+    yield from _table(["op group", *devices], cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path)
+    runs = [read_run(folder) for folder in parser.parse_args().runs]
+    results = list({result.id: result for run in runs for result in run.results if "suite" in result.tags}.values())
+    versions = {f"IREE {run.versions['iree_compiler']} and JAX {run.versions['jax']}" for run in runs}
+    print(f"# Scoreboard\n\nGenerated, with {'; '.join(sorted(versions))}. [Suites](suites.md) gives the commands.\n")
+    print(
+        "A cell lists the dtypes for which every program passed. Bold ones give how many of their programs passed or "
+        "compiled. Those in brackets only compiled. Skipped programs are left out, and an empty cell was not tried.\n"
+    )
+    for suite in _TITLES:
+        if own := [result for result in results if result.tags["suite"] == suite]:
+            print("\n".join(_section(suite, own)))
+
+
+if __name__ == "__main__":
+    main()

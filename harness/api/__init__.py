@@ -1,0 +1,1 @@
+"""The library: export, compile and call with no pytest."""

@@ -1,0 +1,178 @@
+"""The library: export, save, load, compile and call."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from harness.api.array_files import file_errors, save_archive
+from harness.api.parameters import Parameters
+from harness.api.session import Session
+from harness.core.case import as_tuple
+from harness.core.errors import UsageError
+from harness.ir import constants, forms
+from harness.ir.interface import Interface
+from harness.ir.parameters import declared, extract
+from harness.run.settings import DEFAULT_TIMEOUT
+from harness.sources.tracing import export as exporting
+from harness.sources.tracing.binding import bind
+from harness.sources.tracing.naming import leaves_by_name
+from harness.store.atomic import write_atomically
+
+
+def export(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> "Module":
+    """Exports a function for specs or arrays. Named sizes are symbolic, and keywords are static values.
+
+    `constraints=` holds constraints on the sizes, unless the function has a parameter of that name.
+    """
+    is_ours = "constraints" in static and "constraints" not in inspect.signature(function).parameters
+    constraints = as_tuple(static.pop("constraints")) if is_ours else ()
+    binding = bind(function, arguments, static)
+    exported = exporting.export(binding, exporting.symbolic_sizes(binding.size_names, constraints, {}))
+    return Module(exported.text, _Calling(binding.tree, exported.out_tree))
+
+
+@dataclass(frozen=True)
+class _Calling:
+    """How a caller's arguments and results map to the flat arrays of @main."""
+
+    in_tree: Any = None
+    out_tree: Any = None
+    kept: tuple[int, ...] | None = None  # the leaves that jax.jit did not drop as unused
+    leading: tuple[Any, ...] = ()  # what comes before them
+
+    @classmethod
+    def of(cls, exported: Any) -> Self:
+        positional, keywords = exported.in_tree.children()
+        platforms = exported.platforms
+        choice = (np.int32(platforms.index("cpu") if "cpu" in platforms else 0),) if len(platforms) > 1 else ()
+        tree = None if keywords.num_leaves else positional
+        return cls(tree, exported.out_tree, tuple(exported.module_kept_var_idx), choice)
+
+    def flatten(self, arguments: tuple[Any, ...], count: int) -> list[Any]:
+        if self.in_tree is None:
+            leaves = jax.tree.leaves(arguments)
+            return [*self.leading, *(leaves if len(self.leading) + len(leaves) == count else arguments)]
+        try:
+            leaves = self.in_tree.flatten_up_to(arguments)
+        except (TypeError, ValueError):
+            wanted, given = self.in_tree, jax.tree.structure(arguments)
+            raise UsageError(f"the module takes arguments of the structure {wanted}, and was given {given}") from None
+        return [*self.leading, *(leaves if self.kept is None else (leaves[position] for position in self.kept))]
+
+    def unflatten(self, outputs: list[np.ndarray]) -> Any:
+        if self.out_tree is not None:
+            return self.out_tree.unflatten(outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+@dataclass(frozen=True)
+class Module:
+    """A StableHLO module. One from a file takes and returns flat arrays, unless the file is a serialized Exported."""
+
+    text: str = field(repr=False)
+    _calling: _Calling = field(default_factory=_Calling, repr=False, compare=False)
+    _origin: forms.Origin = field(default_factory=forms.Origin, repr=False, compare=False)
+
+    @property
+    def constants(self) -> dict[str, np.ndarray]:
+        """The named constants, and the results of jitted functions with no arguments."""
+        return constants.read(self.text)
+
+    @property
+    def form(self) -> str:
+        """The form that it was loaded from: text, bytecode, portable or exported."""
+        return self._origin.form
+
+    def substitute(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
+        """A new module, in which the given constants have other values."""
+        return replace(self, text=constants.substitute(self.text, _by_name(values, named)))
+
+    def extract_parameters(self, archive: str | Path) -> Self:
+        """Writes the constants to a .irpa file, and returns a module that reads them as IREE parameters."""
+        text, values = _extracted(self.text)
+        save_archive(Path(archive), values)
+        return replace(self, text=text)
+
+    def save(self, path: str | Path, form: str | None = None) -> None:
+        """Without a form, writes bytecode if the name ends in .mlirbc, and otherwise text."""
+        form = form or ("bytecode" if Path(path).suffix.lower() == ".mlirbc" else "text")
+        with file_errors("write", path):
+            write_atomically(Path(path), forms.encode(self.text, form, self._origin))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Reads text, MLIR bytecode, a StableHLO portable artifact or a serialized jax.export.Exported."""
+        with file_errors("read", path):
+            text, origin = forms.decode(Path(path).read_bytes())
+        return cls(text, _Calling.of(origin.exported) if origin.exported else _Calling(), origin)
+
+    def compile(
+        self,
+        device: str = "cpu",
+        *,
+        parameters: bool | str | Path = False,
+        flags: Sequence[str] = (),
+        compiler: str | Path | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> "Executable":
+        """Raises StageError if it does not compile. For an absent device it compiles, and calls are refused.
+
+        With `parameters`, True or a file of first values, the constants can be swapped with no recompile.
+        """
+        text, values = _extracted(self.text) if parameters and not declared(self.text) else (self.text, {})
+        given = Parameters(declared(text), values)
+        if not isinstance(parameters, bool):
+            given = given.with_file(Path(parameters))
+        given.check_complete()
+        interface = Interface(text)
+        return Executable(Session(text, device, flags, compiler, timeout, parameters=given), interface, self._calling)
+
+
+def _extracted(module_text: str) -> tuple[str, dict[str, np.ndarray]]:
+    text, values = extract(module_text)
+    if not values:
+        raise UsageError("the module has no named constants to make parameters of; name some with named_constant")
+    return text, values
+
+
+def _by_name(values: Mapping[str, Any] | None, named: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(values, Mapping | None):
+        raise UsageError("give new values by name, as in scale=3.0, or in a dictionary")
+    return leaves_by_name({**(values or {}), **named})
+
+
+class Executable:
+    """A compiled module, called with NumPy arrays. It runs in a worker process, so a crash is a StageError."""
+
+    def __init__(self, session: Session, interface: Interface, calling: _Calling) -> None:
+        self.artifact = session.artifact
+        self._session, self._interface, self._calling = session, interface, calling
+
+    def __call__(self, *arguments: Any) -> Any:
+        inputs = self._interface.accept(self._calling.flatten(arguments, len(self._interface.inputs)))
+        return self._calling.unflatten(self._session.call("main", inputs, self._interface.outputs))
+
+    def swap(self, values: Mapping[str, Any] | str | Path | None = None, /, **named: Any) -> None:
+        """Loads the same artifact with other values, from a file or by name. Those not given stay as they are."""
+        parameters = self._session.parameters
+        if not parameters.declared:
+            raise UsageError("the constants were compiled in; to swap them, compile with parameters=True")
+        if isinstance(values, str | os.PathLike):
+            parameters, values = parameters.with_file(Path(values)), None
+        self._session.load(parameters.with_values(_by_name(values, named)))
+
+    def close(self) -> None:
+        """Stops the worker. This also happens when the executable is collected."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

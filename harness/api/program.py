@@ -1,0 +1,216 @@
+"""Program: the interface of iree.jax.Program."""
+
+import functools
+import threading
+from collections.abc import Callable, ItemsView, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import jax
+import numpy as np
+
+from harness.api.array_files import file_errors
+from harness.api.session import Session
+from harness.core.errors import UsageError, unknown_name
+from harness.ir import mlir
+from harness.run.settings import DEFAULT_TIMEOUT
+from harness.sources.program import declaring, layout, tracing
+from harness.sources.program.declaring import ProgramError
+from harness.sources.program.traced import Method, Traced, trace_class
+from harness.store.atomic import write_atomically
+
+_CLASS_INFO, _INFO = "__harness_class_info__", "__harness_info__"
+_BACKENDS = {"llvm-cpu": "cpu", "vulkan-spirv": "vulkan", "rocm": "hip", "metal-spirv": "metal"}
+
+
+class ClassInfo:
+    def __init__(self, cls: type, export_name: str) -> None:
+        self._cls, self.export_name = cls, export_name
+        self.functions, self.globals = layout.entries(cls), layout.global_declarations(cls)
+
+    @property
+    def export_functions(self) -> ItemsView[str, layout.Entry]:
+        return self.functions.items()
+
+    @property
+    def export_globals(self) -> ItemsView[str, declaring.GlobalDeclaration]:
+        return self.globals.items()
+
+    @functools.cached_property
+    def traced(self) -> Traced:
+        return trace_class(self._cls, self.export_name)
+
+
+class Runner(Protocol):
+    """Holds one instance's state."""
+
+    def call(self, method: Method, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[np.ndarray]: ...
+
+
+class _OnDevice:
+    def __init__(self, traced: Traced, *options: Any) -> None:
+        self.session = Session(traced.text, *options, stateful=True)
+        self._shapes, self._lock = traced.initial_state(), threading.Lock()
+
+    def call(self, method: Method, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[np.ndarray]:
+        with self._lock:
+            inputs, shapes = method.accept(arguments, keywords, self._shapes)
+            outputs = self.session.call(method.name, inputs, method.results)
+            self._shapes.update(method.stored_shapes(shapes))
+        return outputs
+
+
+@dataclass(frozen=True)
+class CompiledArtifact:
+    vm_binary: bytes
+
+    def save(self, path: str | Path) -> None:
+        with file_errors("write", path):
+            write_atomically(Path(path), self.vm_binary)
+
+
+class InstanceInfo:
+    def __init__(self, class_info: ClassInfo, runner: Runner | None = None) -> None:
+        self.class_info, self._traced, self._runner = class_info, class_info.traced, runner
+        self._lock = threading.Lock()
+
+    @property
+    def runner(self) -> Any:
+        """Compiles for the CPU at first use, unless a device was chosen."""
+        with self._lock:
+            self._runner = self._runner or _OnDevice(self._traced)
+        return self._runner
+
+    @property
+    def compiled_artifact(self) -> CompiledArtifact:
+        return CompiledArtifact(self.runner.session.artifact)
+
+    def caller(self, name: str) -> Callable[..., Any]:
+        method = self._traced.methods[name]
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            return method.pure.out_tree.unflatten(self.runner.call(method, arguments, keywords))
+
+        return call
+
+
+class Program:
+    """Subclass it: public methods become exported functions, and arrays in the class body become state.
+
+    Its own functions are all static, and are called on Program itself, so that a subclass may use any name.
+    """
+
+    _is_harness_base = True
+
+    like = staticmethod(declaring.like)
+    kernel = staticmethod(declaring.kernel)
+    export_global = staticmethod(declaring.export_global)
+    store_global = staticmethod(tracing.store_global)
+
+    def __init_subclass__(cls, export_name: str | None = None, **others: Any) -> None:
+        super().__init_subclass__(**others)
+        if not isinstance(export_name, str | None):
+            raise ProgramError(f"export_name must be a string, not {export_name!r}")
+        setattr(cls, _CLASS_INFO, ClassInfo(cls, export_name or layout.default_export_name(cls.__name__)))
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        return instance_of(cls)
+
+    def __init__(self, *, import_only: bool = False) -> None:
+        """Nothing is compiled before the first call, so import_only changes nothing."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.endswith("__"):
+            return object.__getattribute__(self, name)
+        class_info, frame = Program.get_class_info(type(self)), vars(self).get(tracing.FRAME)
+        if frame:
+            frame.touched.add(name)
+            return frame.read(name) if name in class_info.globals else object.__getattribute__(self, name)
+        if name in class_info.functions:
+            return vars(self)[_INFO].caller(name)
+        if name in vars(self)[_INFO].class_info.traced.state_names:
+            raise AttributeError(f"{name} lives in the compiled module; read it with a method that returns self.{name}")
+        return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if tracing.FRAME not in vars(self):
+            raise AttributeError(f"only a Program's exported methods can assign to {name}; call one that stores it")
+        vars(self)[tracing.FRAME].assign(name, value)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        raise TypeError("a Program's state lives in its worker, so it cannot be copied or pickled; make a new instance")
+
+    @staticmethod
+    def get_class_info(program: Any) -> ClassInfo:
+        info = vars(program if isinstance(program, type) else type(program)).get(_CLASS_INFO)
+        if not isinstance(info, ClassInfo):
+            raise ProgramError(f"expected a subclass of Program or an instance of one, not {program!r:.60}")
+        return info
+
+    @staticmethod
+    def get_info(program: Any) -> InstanceInfo:
+        Program.get_class_info(program)
+        info: InstanceInfo = vars(instance_of(program) if isinstance(program, type) else program)[_INFO]
+        return info
+
+    @staticmethod
+    def get_mlir_module(program: Any) -> Any:
+        """The module, as an object of the MLIR bindings. Printed, it is input for iree-compile."""
+        with mlir.parsed(Program.get_class_info(program).traced.text) as module:
+            return module
+
+    @staticmethod
+    def get_compiled_artifact(program: Any) -> CompiledArtifact:
+        return Program.get_info(program).compiled_artifact
+
+    @staticmethod
+    def compile(
+        program: Any,
+        device: str = "cpu",
+        *,
+        flags: Sequence[str] = (),
+        compiler: str | Path | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Any:
+        """A new instance, in its first state, whose methods run on that device."""
+        class_info = Program.get_class_info(program)
+        runner = _OnDevice(class_info.traced, device, flags, compiler, timeout)
+        return instance_of(program if isinstance(program, type) else type(program), InstanceInfo(class_info, runner))
+
+
+def instance_of(cls: type, info: InstanceInfo | None = None) -> Any:
+    instance: Any = object.__new__(cls)
+    vars(instance)[_INFO] = info or InstanceInfo(Program.get_class_info(cls))
+    return instance
+
+
+class _HostArray(np.ndarray):
+    def to_host(self) -> np.ndarray:
+        return np.asarray(self)
+
+
+class IREE:
+    """iree.jax's other way to compile. Results are flat, and have to_host(), as those of IREE's runtime do."""
+
+    def __init__(self, instance: Program) -> None:
+        self._instance = instance
+        self.compiled_artifact = Program.get_compiled_artifact(instance).vm_binary
+
+    @classmethod
+    def compile_program(cls, program: Any, backends: Sequence[str] = ("cpu",), runtime: str | None = None) -> Self:
+        if isinstance(backends, str) or len(backends) != 1:
+            raise UsageError(f'backends takes a list of one name, such as ["vmvx"], not {backends!r}')
+        device = _BACKENDS.get(backends[0], backends[0])
+        return cls(Program.compile(program, "cpu-sync" if (device, runtime) == ("cpu", "local-sync") else device))
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        functions = () if name.startswith("_") else Program.get_class_info(self._instance).functions
+        if name not in functions:
+            raise AttributeError(str(unknown_name("function", name, functions)))
+
+        def call(*arguments: Any) -> Any:
+            results = [leaf.view(_HostArray) for leaf in jax.tree.leaves(getattr(self._instance, name)(*arguments))]
+            return tuple(results) if len(results) > 1 else next(iter(results), None)
+
+        return call

@@ -1,0 +1,1 @@
+"""Compiles, loads and calls a module on a target."""

@@ -1,0 +1,1 @@
+"""IREE: its compiler in a child process, and its runtime in a worker."""

@@ -1,0 +1,71 @@
+"""IREE parameter archives (.irpa). IREE sees only bytes, so each entry's dtype and shape go in its metadata."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from harness.core.errors import UsageError
+from harness.core.values import raw_bytes
+
+# The first is what iree.runtime.parameter_index_add_numpy_ndarray writes, and the second is IREE Turbine's.
+_METADATA_VERSIONS = ("TENSORv0", "PYTORCH")
+
+
+def index_of(arrays: Mapping[str, np.ndarray]) -> Any:
+    index = rt.ParameterIndex()
+    for name, array in arrays.items():
+        described = json.dumps({"type": "Tensor", "dtype": array.dtype.name, "shape": array.shape})
+        index.add_buffer(name, raw_bytes(array), metadata=f"{_METADATA_VERSIONS[0]}:{described}")
+    return index
+
+
+def provider_of(sources: Sequence[tuple[str, np.ndarray | str]]) -> Any:
+    archives = {path: read_archive(Path(path)) for path in {each for _, each in sources if isinstance(each, str)}}
+    arrays = {name: archives[each][name] if isinstance(each, str) else each for name, each in sources}
+    return index_of(arrays).create_provider()
+
+
+def write_archive(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    try:
+        index_of(arrays).create_archive_file(str(path))
+    except (RuntimeError, ValueError) as error:
+        raise OSError(0, _cause(error)) from None
+
+
+def read_archive(path: Path) -> dict[str, np.ndarray]:
+    """Views of the mapped file: no value is read until it is used."""
+    index = rt.ParameterIndex()
+    try:
+        index.load(str(path), format="irpa")
+    except (RuntimeError, ValueError, IndexError, NotImplementedError) as error:
+        raise UsageError(f"not a whole parameter archive ({_cause(error)}); it may be truncated or damaged") from None
+    arrays = {name: _array(name, entry) for name, entry in index.items()}
+    if len(arrays) < len(index):
+        raise UsageError("it holds one name twice")
+    return arrays
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("; ")[2].partition("\n")[0][:200] or str(error)[:200]
+
+
+def _array(name: str, entry: Any) -> np.ndarray:
+    version, _, described = entry.metadata.decode(errors="replace").partition(":")
+    if version not in _METADATA_VERSIONS:
+        if version.startswith("TENSORv"):
+            raise UsageError(f"{name!r} has metadata of version {version}, which is too new; upgrade harness")
+        raise UsageError(
+            f"{name!r} has no recorded dtype and shape, so its bytes could be misread; write the archive with "
+            "harness, or with iree.runtime.parameter_index_add_numpy_ndarray"
+        )
+    try:
+        fields = json.loads(described)
+        dtype, shape = np.dtype(fields["dtype"]), fields["shape"]
+        data = entry.file_view if entry.is_file else entry.splat_pattern * (entry.length // len(entry.splat_pattern))
+        return np.frombuffer(data, dtype).reshape(shape)
+    except (ValueError, TypeError, KeyError):
+        raise UsageError(f"the {entry.length} bytes of {name!r} do not fit its metadata, {described[:100]}") from None

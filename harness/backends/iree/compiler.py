@@ -1,0 +1,161 @@
+"""Runs iree-compile in a child process."""
+
+import functools
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.backends.cache import content_key
+from harness.backends.iree.diagnostics import compile_failure
+from harness.backends.iree.tools import find_executable, stock_tool
+from harness.backends.process.child import Exit, Limits, run_tool
+from harness.core.errors import StageError, UsageError
+from harness.core.machine import host_cpu
+from harness.core.outcome import Stage, Verdict
+from harness.core.target import Target
+
+# IREE would otherwise turn f64 into f32 without a word.
+BASE_FLAGS = ("--iree-input-type=stablehlo", "--iree-input-demote-f64-to-f32=false")
+MODULE_FILE = "module.mlir"
+
+_TARGET_CODE = ("*.s", "*.ptx", "*.rocmasm", "*.spirv.mlir", "*.metal")
+_HASHED_BYTES = 2**22
+_LEAN_ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1"}
+
+
+@dataclass(frozen=True)
+class Artifact:
+    binary: bytes
+    ir: Mapping[str, str] = field(default_factory=dict)  # by phase
+    cost: Exit | None = None  # None if it was not compiled just now
+    log: str = ""
+
+
+class Compiler:
+    """One build of iree-compile, with the user's extra flags."""
+
+    def __init__(self, path: str | Path | None = None, extra_flags: Sequence[str] = ()) -> None:
+        self.is_stock = path is None
+        self.path = stock_tool("iree-compile") if path is None else find_executable(path)
+        self.extra_flags = tuple(extra_flags)
+
+    def flags(self, target: Target) -> list[str]:
+        """Every flag that shapes the artifact. One of the user's replaces ours of the same name."""
+        overridden = {flag.partition("=")[0] for flag in self.extra_flags}
+        ours = [flag for flag in (*BASE_FLAGS, *target.flags) if flag.partition("=")[0] not in overridden]
+        return [*ours, *self.extra_flags]
+
+    def compile(
+        self,
+        module: str,
+        target: Target,
+        limits: Limits,
+        phases: Collection[str] = (),
+        more_flags: Sequence[str] = (),
+        lean: bool = False,
+    ) -> Artifact:
+        """Always really compiles. The IR of all the given phases comes from this one compile.
+
+        A `lean` one gives the same artifact for less CPU time, and its cost is not what a user would see.
+        """
+        with tempfile.TemporaryDirectory(prefix="harness-") as name:
+            folder = Path(name)
+            source, output = folder / MODULE_FILE, folder / "module.vmfb"
+            source.write_text(module, encoding="utf-8")
+            command = [str(self.path), str(source), *self.flags(target), *more_flags, "-o", str(output)]
+            command += phase_flags(phases, name)
+            if lean and not any("mlir-disable-threading" in flag for flag in self.extra_flags):
+                command.append("--mlir-disable-threading")
+            ending, log = run_tool("the compiler", command, Stage.COMPILE, limits, _LEAN_ALLOCATOR if lean else None)
+            log = log.replace(name + os.sep, "")
+            if ending.status != 0:
+                raise compile_failure(ending, log)
+            binary = output.read_bytes() if output.is_file() else b""
+            if b"IREE" not in binary[:4096]:  # the identifier of a module's FlatBuffer
+                raise StageError(
+                    Verdict.ERROR, Stage.COMPILE, "the compiler exited with 0 but wrote no IREE module", log
+                )
+            ir = {phase: module if phase == "stablehlo" else _read_phase(folder, phase) for phase in phases}
+            return Artifact(binary, ir, ending, log)
+
+    @functools.cached_property
+    def _banner(self) -> str:
+        try:
+            return run_tool("the compiler", [str(self.path), *self.extra_flags, "--version"], Stage.COMPILE, Limits(5))[
+                1
+            ]
+        except StageError:
+            return ""
+
+    def check_flags(self) -> None:
+        """A mistyped flag is the user's mistake, not a failure of every case."""
+        refusal = self.extra_flags and re.search(r"Unknown command line argument.*|for the -\S+ option.*", self._banner)
+        if refusal:
+            raise UsageError(f"the compiler refuses a --compile-flag: {refusal[0]}")
+
+    @functools.cached_property
+    def version(self) -> str:
+        found = re.search(r"IREE compiler version (\d[\w.]*)", self._banner)
+        return found[1] if found else "unknown"
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        """Changes with the executable, its libraries, a file that a flag names, and what a wrapper names."""
+        real = self.path.resolve()
+        named = [flag.partition("=")[2] or flag.removeprefix("@") for flag in self.extra_flags]
+        with real.open("rb") as file:
+            start = file.read(2**16)
+        settings: list[str] = []
+        if start.startswith(b"#!"):
+            script = start.decode(errors="replace")
+            variables = {name: os.environ[name] for name in sorted(os.environ.keys() & set(re.findall(r"\w+", script)))}
+            settings = [f"{name}={value}" for name, value in variables.items() if not value.startswith("/")]
+            # Only the programs: a log that the script writes would change the key with every compile.
+            paths = [*re.findall(r"/[\w.+/-]+", script), *variables.values()]
+            named += [path for path in paths if path.endswith(".py") or os.access(path, os.X_OK)]
+            named.append(str(stock_tool("iree-compile")))
+        files = [real, *(Path(name) for name in named if os.path.isfile(name))]  # noqa: PTH113  (never raises)
+        for tool in [file.resolve() for file in files if file == real or file.name == "iree-compile"]:
+            for pattern in ("*IREECompiler*", "../lib/*IREECompiler*", "iree-lld"):
+                files += sorted(tool.parent.glob(pattern))
+        return content_key(self.version, *settings, [_fingerprint(file) for file in files if file.is_file()])
+
+    def key(self, module: str, target: Target, phases: Collection[str] = ()) -> str:
+        """Equal for two compiles that give the same artifact, as those for cpu and cpu-sync do."""
+        flags = self.flags(target)
+        host = host_cpu() if any(flag.endswith("=host") for flag in flags) else ""
+        return content_key(self._identity, flags, host, sorted(phases), module.encode())
+
+    @property
+    def has_side_effects(self) -> bool:
+        """Whether the user's flags ask for output that a reused or shared compile would not give."""
+        return any(re.search(r"dump|-print-|timing", flag.partition("=")[0]) for flag in self.extra_flags)
+
+
+def _fingerprint(path: Path) -> str:
+    status = path.stat()
+    if status.st_size > _HASHED_BYTES or not os.access(path, os.R_OK):
+        return f"{path.name} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def phase_flags(phases: Collection[str], folder: str) -> list[str]:
+    """Has the compiler write the IR of these phases into a folder."""
+    flags = [f"--dump-compilation-phases-to={folder}/phases"] if set(phases) - {"stablehlo", "asm"} else []
+    if "asm" in phases:
+        flags += [f"--iree-hal-dump-executable-{kind}-to={folder}/asm" for kind in ("binaries", "intermediates")]
+    return flags
+
+
+def phase_files(phase: str) -> list[str]:
+    """Globs for that IR, within the folder."""
+    return [f"asm/{pattern}" for pattern in _TARGET_CODE] if phase == "asm" else [f"phases/*.{phase}.mlir"]
+
+
+def _read_phase(folder: Path, phase: str) -> str:
+    files = [file for pattern in phase_files(phase) for file in sorted(folder.glob(pattern))]
+    return "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in files)

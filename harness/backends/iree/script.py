@@ -1,0 +1,157 @@
+"""Writes run.sh and its helpers, which repeat a failure with IREE's own tools."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from harness.backends.iree.checker import checker_module, is_checked
+from harness.backends.iree.compiler import BASE_FLAGS, phase_files, phase_flags
+from harness.core.outcome import Stage, Verdict
+from harness.core.target import BUILT_IN
+from harness.store.failures import Failure
+
+Stored = Mapping[str, Any]
+
+_PRINTED_TYPES = {"complex<f32>": "cf64", "complex<f64>": "cf128"}
+
+
+def script_files(failure: Failure, calls: Sequence[Stored]) -> dict[str, str]:
+    """Nothing, if the failure was not IREE's to repeat: one in the export or the reference."""
+    outcome, origin = failure.outcome, failure.origin
+    if failure.trial is None or (outcome.stage not in (Stage.COMPILE, Stage.IR) and outcome.call is None):
+        return {}
+    files: dict[str, str] = {}
+    lines = [
+        "#!/bin/sh",
+        "# Fails as the case did, and exits 0 once the bug is gone. IREE_COMPILE chooses another compiler.",
+        "set -eu",
+        'cd "$(dirname "$0")"',
+        f"compiler={shlex.quote(origin.compiler or 'iree-compile')}",
+        "compiler=${IREE_COMPILE:-$compiler}",
+        'fail() { printf "%s\\n" "$1" >&2; exit "${2:-1}"; }',
+        "rm -rf out && mkdir out",
+    ]
+    if "memory limit" in outcome.message and origin.memory_limit:
+        lines.append(f"ulimit -d {origin.memory_limit // 1024}")
+    if outcome.stage is Stage.IR:
+        lines += _pattern_steps(failure, files)
+    else:
+        lines += [_compile(failure), "grep -q IREE out/module.vmfb || fail 'the compiler wrote no IREE module'"]
+    if outcome.call is not None:
+        lines += _run_steps(failure, calls, files)
+    return {**files, "run.sh": "\n".join([*lines, "echo 'the failure is gone'", ""])}
+
+
+def _limited(failure: Failure, command: str, *stages: Stage) -> str:
+    if failure.outcome.verdict is not Verdict.TIMEOUT or failure.outcome.stage not in stages:
+        return command
+    seconds = f"{failure.origin.timeout:g}"
+    return f'timeout {seconds} {command} || fail "failed, or did not finish within {seconds} s" $?'
+
+
+def _compile(failure: Failure, *more_flags: str) -> str:
+    flags = shlex.join([*failure.origin.flags, *more_flags])
+    return _limited(failure, f'"$compiler" module.mlir {flags} -o out/module.vmfb', Stage.COMPILE)
+
+
+def _pattern_steps(failure: Failure, files: dict[str, str]) -> Iterator[str]:
+    from harness.oracle.ir_patterns import check_file  # needs the filecheck package
+
+    assert failure.trial
+    target = failure.origin.target
+    patterns = [each for each in failure.trial.patterns if each.device in (None, target.name, target.device.name)]
+    patterns = [each for each in patterns if failure.outcome.message.startswith(f"{each.phase}:")]
+    yield "filecheck=$(command -v FileCheck || command -v filecheck) || fail 'needs FileCheck on PATH' 127"
+    phase = patterns[0].phase
+    if phase == "stablehlo":
+        yield "cp module.mlir out/ir.txt"
+    else:
+        yield _compile(failure, *phase_flags([phase], "out"))
+        sources = " ".join(f"out/{pattern}" for pattern in phase_files(phase))
+        yield f'for file in {sources}; do if [ -f "$file" ]; then cat "$file"; echo; fi; done > out/ir.txt'
+        yield "[ -s out/ir.txt ] || fail 'there is no such code for this program on this device'"
+    for number, pattern in enumerate(patterns):
+        files[f"pattern{number}.txt"] = check_file(pattern.text)
+        yield f'"$filecheck" pattern{number}.txt < out/ir.txt'
+
+
+def _typed(entry: Stored) -> str:
+    return "".join(f"{size}x" for size in entry["shape"]) + str(_PRINTED_TYPES.get(entry["dtype"], entry["dtype"]))
+
+
+def operand(entry: Stored, file: str | None = None) -> str:
+    """iree-run-module's notation for an array in a file."""
+    file = file or entry["file"]
+    if file.endswith(".npy"):
+        return f"--input=@{file}"
+    return f"--input={_typed(entry)}=" + (f"@{file}" if math.prod(entry["shape"]) else "")
+
+
+def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str]) -> Iterator[str]:
+    assert failure.trial
+    target, last = failure.origin.target, calls[-1]
+    uri = target.device.driver + ("" if target.index is None else f"://{target.index}")
+    run = ["iree-run-module", f"--device={uri}", "--module=out/module.vmfb"]
+    if len(calls) > 1:
+        files["calls.mlir"] = _driver_module(failure.trial.module, calls)
+        yield "# The failure depends on state, so a second module makes the calls in order."
+        yield "iree-compile calls.mlir -o out/calls.vmfb"
+        run += ["--module=out/calls.vmfb", "--function=calls"]
+    else:
+        run.append(f"--function={last['function']}")
+    run += [operand(entry) for call in calls for entry in call["inputs"]]
+    shown = shlex.join([*run, "--output_max_element_count=32"]) + " > out/printed.txt"
+    yield _limited(failure, shown, Stage.LOAD, Stage.RUN)
+    yield "cat out/printed.txt"
+    if last["canonical"] and not last["raw"]:
+        return
+    outputs = last["outputs"]
+    if last["canonical"]:  # the expected values are in another form, so all that can be recognised is the wrong answer
+        outputs = [{"path": f"output {i}", "expected": entry} for i, entry in enumerate(last["raw"])]
+    else:
+        types = "".join(f"{_typed(output['expected'])} " for output in outputs)
+        yield "types=$(sed -n 's/si/i/; s/^\\([0-9a-z]*\\)=.*/\\1/p' out/printed.txt | tr '\\n' ' ')"
+        yield f"""[ "$types" = '{types}' ] || fail "wrong shape or dtype: got $types, expected {types}\""""
+    got = [f"out/got{i}.{output['expected']['file'][-3:]}" for i, output in enumerate(outputs)]
+    yield shlex.join([*run, *(f"--output=@{name}" for name in got)])
+    if checks := checker_module(outputs):
+        files["check.mlir"] = checks
+        yield "# Each check counts the elements of one output that are further off than allowed."
+        yield shlex.join(["iree-compile", "check.mlir", *BASE_FLAGS, *BUILT_IN["cpu"].flags, "-o", "out/check.vmfb"])
+    changed = "the outputs have changed, and are not unique: only running the case can judge them"
+    for i, output in enumerate(outputs):
+        if is_checked(output):
+            check = ["iree-run-module", "--device=local-sync", "--module=out/check.vmfb", f"--function=check{i}"]
+            check += [operand(output["expected"], got[i])]
+            check += [operand(output[kind]) for kind in ("expected", "allowed") if kind in output]
+            wrong = f"mismatch: {output['path']} in {got[i]} differs from {output['expected']['file']}"
+            ending = f"{shlex.quote(changed)} 3" if last["canonical"] else shlex.quote(wrong)
+            yield f"{shlex.join(check)} --expected_output=i32=0 || fail {ending}"
+    if last["canonical"]:
+        yield "fail 'mismatch: the outputs are the same wrong ones as before'"
+
+
+def _driver_module(module: str, calls: Sequence[Stored]) -> str:
+    """Imports the module's functions, and calls them in order. It returns what the last call does."""
+    named = re.search(r"^module @([\w$.]+)", module, re.MULTILINE)  # a replaying host has no MLIR bindings
+    owner = named[1] if named else "module"
+
+    def views(count: int) -> str:
+        return ", ".join(["!hal.buffer_view"] * count)
+
+    imports, parameters, body, results = {}, [], [], []
+    for number, call in enumerate(calls):
+        callee = f'@"{owner}.{call["function"]}"'
+        inputs = [f"%input{number}_{i}" for i in range(len(call["inputs"]))]
+        results = [f"%output{number}_{i}" for i in range(len(call["outputs"]))]
+        kind = f"({views(len(inputs))}) -> ({views(len(results))})"
+        imports[callee] = f"  func.func private {callee}{kind}\n"
+        parameters += [f"{name}: !hal.buffer_view" for name in inputs]
+        body.append(f"    {', '.join(results) + ' = ' if results else ''}call {callee}({', '.join(inputs)}) : {kind}\n")
+    return (
+        f"module @calls {{\n{''.join(imports.values())}"
+        f"  func.func @calls({', '.join(parameters)}) -> ({views(len(results))}) {{\n{''.join(body)}"
+        f"    return {', '.join(results)}{' : ' if results else ''}{views(len(results))}\n  }}\n}}\n"
+    )

@@ -1,0 +1,114 @@
+"""The runtime worker. It imports neither JAX nor the compiler, so it works on a host with only the runtime."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from harness.backends.iree.archive import provider_of
+from harness.backends.iree.buffers import to_device, to_host
+from harness.backends.iree.chips import read_chip
+from harness.backends.process import wire
+from harness.core.timing import steady_seconds
+
+
+@dataclass(frozen=True)
+class Loaded:
+    device: Any
+    module: Any
+    context: Any
+
+    def arguments(self, inputs: list[np.ndarray]) -> Any:
+        arguments = rt.VmVariantList(len(inputs))
+        for array in inputs:
+            arguments.push_ref(to_device(self.device, array))
+        return arguments
+
+    def invoke(self, name: str, arguments: Any) -> Any:
+        function = self.module.lookup_function(name)
+        if function is None:
+            raise LookupError(f"the compiled module has no function @{name}")
+        results = rt.VmVariantList(0)
+        self.context.invoke(function, arguments, results)
+        return results
+
+
+class RuntimeService:
+    """Holds one loaded module in each slot that the parent names."""
+
+    def __init__(self) -> None:
+        self._instance = rt.VmInstance()
+        self._devices: dict[tuple[str, int | None], Any] = {}
+        self._loaded: dict[str, Loaded] = {}
+        self._load_seconds = 0.0
+
+    def _open(self, driver: str, index: int | None) -> Any:
+        if (driver, index) not in self._devices:
+            hal = rt.get_driver(driver)
+            device = hal.create_default_device() if index is None else hal.create_device(_cards(driver)[index])
+            self._devices[driver, index] = device
+        return self._devices[driver, index]
+
+    def probe(self, driver: str, index: int | None) -> str:
+        """Opens the device and returns its name."""
+        if driver not in rt.query_available_drivers():
+            raise LookupError(f"this build of the IREE runtime has no {driver} driver")
+        cards = _cards(driver)
+        if (index or 0) >= len(cards):
+            raise LookupError(f"the {driver} driver finds {len(cards)} device(s), so there is no card {index or 0}")
+        self._open(driver, index)
+        return str(cards[index or 0]["name"])
+
+    def chip(self, driver: str, index: int | None) -> str:
+        return read_chip(driver, index or 0)
+
+    def load(self, slot: str, driver: str, index: int | None, artifact: bytes, parameters: Sequence[Any] = ()) -> None:
+        """A parameter is its name, with an array or the path of the archive that holds it."""
+        self._loaded.pop(slot, None)
+        device = self._open(driver, index)
+        started = time.perf_counter()
+        module = rt.VmModule.copy_buffer(self._instance, artifact)
+        imports = [rt.create_hal_module(self._instance, device)]
+        if parameters:
+            imports.append(rt.create_io_parameters_module(self._instance, provider_of(parameters)))
+        context = rt.VmContext(self._instance, [*imports, module])
+        self._loaded[slot] = Loaded(device, module, context)
+        self._load_seconds = time.perf_counter() - started
+
+    def call(self, slot: str, function: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        loaded = self._loaded[slot]
+        results = loaded.invoke(function, loaded.arguments(inputs))
+        return [to_host(loaded.device, results.get_as_object(i, rt.HalBufferView)) for i in range(len(results))]
+
+    def time_call(self, slot: str, function: str, inputs: list[np.ndarray], budget: float) -> dict[str, float]:
+        """By metric. An invocation returns only when the device is done, so it needs no further wait."""
+        loaded = self._loaded[slot]
+        arguments = loaded.arguments(inputs)
+        results = loaded.invoke(function, arguments)
+        views = [results.get_as_object(i, rt.HalBufferView) for i in range(len(results))]
+        return {
+            "load_seconds": self._load_seconds,
+            "run_seconds": steady_seconds(lambda: loaded.invoke(function, arguments), budget),
+            "upload_seconds": steady_seconds(lambda: loaded.arguments(inputs), budget / 10),
+            "download_seconds": steady_seconds(lambda: [to_host(loaded.device, view) for view in views], budget / 10),
+        }
+
+    def time_round_trip(self, slot: str, function: str, inputs: list[np.ndarray], budget: float) -> dict[str, float]:
+        """The mean of whole calls, transfers included. A total of many calls has the slow ones in it too."""
+        # Until a large block has been freed, as it soon is in any application, glibc gives every result's pages back
+        # to the system, and faulting them in again can cost more than the call.
+        np.empty(30 * 2**20, np.uint8)
+        seconds = steady_seconds(lambda: self.call(slot, function, inputs), budget, statistics.fmean)
+        return {"load_seconds": self._load_seconds, "call_seconds": seconds}
+
+
+def _cards(driver: str) -> list[dict[str, Any]]:
+    return rt.get_driver(driver).query_available_devices()
+
+
+if __name__ == "__main__":
+    wire.serve(RuntimeService())

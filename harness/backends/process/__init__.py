@@ -1,0 +1,1 @@
+"""Child processes and workers that cannot outlive us or hang us."""

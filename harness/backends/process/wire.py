@@ -1,0 +1,80 @@
+"""Messages between processes: JSON, with arrays and bytes beside it as raw data."""
+
+import json
+import os
+import socket
+import struct
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from harness.core import dtypes
+
+_LENGTH = struct.Struct("<Q")
+_BLOB = "$blob"
+
+
+def encode(message: Any) -> list[memoryview]:
+    blobs: list[memoryview] = []
+
+    def set_aside(value: Any) -> dict[str, Any]:
+        if isinstance(value, bytes | bytearray):
+            blobs.append(memoryview(value))
+            return {_BLOB: len(value)}
+        array = np.asarray(value)
+        entry = {_BLOB: array.nbytes, "dtype": dtypes.mlir_name(array.dtype), "shape": array.shape}
+        blobs.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return entry
+
+    header = json.dumps(message, default=set_aside).encode()
+    return [memoryview(_LENGTH.pack(len(header)) + header), *blobs]
+
+
+def decode(read: Callable[[int], bytearray]) -> Any:
+    """The next message, from a function that returns exactly as many bytes as it is asked for."""
+
+    def restore(entry: dict[str, Any]) -> Any:
+        if _BLOB not in entry:
+            return entry
+        data = read(entry[_BLOB])
+        if "dtype" not in entry:
+            return data
+        return np.frombuffer(data, dtypes.from_mlir_name(entry["dtype"])).reshape(entry["shape"])
+
+    return json.loads(read(_LENGTH.unpack(read(_LENGTH.size))[0]), object_hook=restore)
+
+
+def receive(channel: socket.socket, wait: Callable[[], None] = lambda: None) -> Any:
+    def read(count: int) -> bytearray:
+        data = bytearray(count)
+        rest = memoryview(data)
+        while rest:
+            wait()
+            received = channel.recv_into(rest)
+            if not received:
+                raise EOFError
+            rest = rest[received:]
+        return data
+
+    return decode(read)
+
+
+def serve(service: object) -> None:
+    """A worker's main loop: calls the service's methods as the parent asks, on the socket named in argv."""
+    channel = socket.socket(fileno=int(sys.argv[1]))
+    reply: Any = {"value": os.getpid()}  # the first reply says that the imports are done
+    while True:
+        for part in encode(reply):
+            channel.sendall(part)
+        try:
+            request = receive(channel)
+        except EOFError:
+            return
+        try:
+            reply = {"value": getattr(service, request["method"])(**request["arguments"])}
+        except Exception as error:
+            reply = {"error": str(error) or repr(error), "log": traceback.format_exc()}
+        del request

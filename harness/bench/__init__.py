@@ -1,1 +1,0 @@
-"""Measures what compiling and running cost, and what to do about it."""

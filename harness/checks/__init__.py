@@ -1,1 +1,0 @@
-"""Decisions with no I/O: numerics, IR patterns, known issues, statistics."""

@@ -1,0 +1,197 @@
+"""The @case decorator and the data that it records."""
+
+import itertools
+import math
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.core.declaration import Function, declare
+from harness.core.errors import UsageError, unknown_name
+from harness.core.trial import PHASES, Pattern, Refusal
+from harness.core.variant import Variant, value_labels
+
+MAX_VARIANTS = 10_000
+
+Axes = Mapping[str, tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Lazy:
+    load: Callable[[], Any]
+
+
+def lazy(load: Callable[[], Any]) -> Lazy:
+    """An argument that is loaded only when its case runs, such as downloaded weights."""
+    return Lazy(load)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    sizes: Axes = field(default_factory=dict)
+    dynamic: Axes = field(default_factory=dict)
+    static: Axes = field(default_factory=dict)
+    substitute: Axes = field(default_factory=dict)
+    constraints: tuple[str, ...] = ()
+    reference: Callable[..., Any] | None = None
+    patterns: tuple[Pattern, ...] = ()
+    grad: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    devices: tuple[str, ...] | None = None
+    timeout: float | None = None
+    refusal: Refusal | None = None
+    marks: tuple[Any, ...] = ()
+    mask: str | None = None  # the argument that tells real elements from padding
+
+    def variants(self) -> list[Variant]:
+        """One for each compile."""
+        groups = {"sizes": self.sizes, "static": self.static, "substitute": self.substitute}
+        axes = [
+            [(group, name, value, label) for value, label in zip(values, value_labels(name, values), strict=True)]
+            for group, members in groups.items()
+            for name, values in members.items()
+        ]
+        return [
+            Variant(
+                "-".join(label for *_, label in choice),
+                **{group: {name: value for of, name, value, _ in choice if of == group} for group in groups},
+            )
+            for choice in itertools.product(*axes)
+        ]
+
+    def dynamic_sizes(self) -> list[dict[str, int]]:
+        """Every combination at which one artifact is run."""
+        return [dict(zip(self.dynamic, sizes, strict=True)) for sizes in itertools.product(*self.dynamic.values())]
+
+
+def case(
+    *arguments: Any,
+    sizes: Mapping[str, Any] | None = None,
+    dynamic: Mapping[str, Any] | None = None,
+    static: Mapping[str, Any] | None = None,
+    substitute: Mapping[str, Any] | None = None,
+    constraints: str | Iterable[str] = (),
+    reference: Callable[..., Any] | None = None,
+    ir: Mapping[str, str | Mapping[str, str]] | None = None,
+    grad: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    devices: str | Iterable[str] | None = None,
+    timeout: float | None = None,
+    raises: Any = None,
+    marks: Any = (),
+    mask: str | None = None,
+) -> Callable[[Function], Function]:
+    """Declares a JAX function as a case. docs/cases.md describes each keyword."""
+    if len(arguments) == 1 and callable(arguments[0]) and hasattr(arguments[0], "__name__"):
+        raise UsageError('@case needs the arguments of the function, as in @case(f32["4"]), or else @case()')
+    if reference is not None and not callable(reference):
+        raise UsageError("reference= takes a function of the case's arguments, as in reference=np.sort")
+    axes = {
+        "sizes": _size_axes("sizes", sizes),
+        "dynamic": _size_axes("dynamic", dynamic),
+        "static": _axes("static", static, (list, range)),
+        "substitute": _axes("substitute", substitute, (list, tuple, range)),
+    }
+    count = math.prod(len(values) for group in axes.values() for values in group.values())
+    if count > MAX_VARIANTS:
+        raise _too_many(f"{count:,}")
+    for name in axes["sizes"].keys() & axes["dynamic"].keys():
+        raise UsageError(f"the size {name!r} is in both sizes= and dynamic=; keep it in one")
+    options: dict[str, Any] = {
+        **axes,
+        "constraints": as_tuple(constraints),
+        "reference": reference,
+        "patterns": parse_patterns(ir),
+        "grad": grad,
+        "rtol": checked_number("rtol", rtol),
+        "atol": checked_number("atol", atol),
+        "devices": device_names(devices),
+        "timeout": checked_number("timeout", timeout, positive=True),
+        "refusal": _refusal(raises),
+        "marks": as_tuple(marks),
+        "mask": mask,
+    }
+    return lambda function: declare(function, Case(function, arguments, **options))
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list | tuple | set) else (value,)
+
+
+def device_names(devices: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    if devices is None:
+        return None
+    names = tuple(name.strip().lower() for text in as_tuple(devices) for name in str(text).split(","))
+    if not names:
+        raise UsageError("devices= is empty, so the case would never run; name a device or leave it out")
+    return names
+
+
+def checked_number(keyword: str, value: Any, positive: bool = False) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf or (positive and value == 0):
+        raise UsageError(f"{keyword} must be a finite number, {'above 0' if positive else '0 or more'}, not {value!r}")
+    return float(value)
+
+
+def parse_patterns(ir: Mapping[str, str | Mapping[str, str]] | None) -> tuple[Pattern, ...]:
+    if not isinstance(ir, Mapping | None):
+        raise UsageError('ir= maps a phase to FileCheck text, as in ir={"stablehlo": "CHECK: stablehlo.add"}')
+    patterns = []
+    for phase, entry in (ir or {}).items():
+        if phase not in PHASES:
+            raise unknown_name("phase", phase, PHASES)
+        by_device = entry.items() if isinstance(entry, Mapping) and entry else [(None, entry)]
+        for device, text in by_device:
+            if not isinstance(text, str):
+                raise UsageError(f"ir[{phase!r}] must be FileCheck text, or map device names to such text")
+            patterns.append(Pattern(phase, text, device and device.lower()))
+    return tuple(patterns)
+
+
+def _too_many(count: str) -> UsageError:
+    return UsageError(f"this case has {count} variants, over the limit of {MAX_VARIANTS:,}; list fewer values")
+
+
+def _axes(keyword: str, given: Mapping[str, Any] | None, lists: Any) -> Axes:
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f'{keyword}= maps each name to a list of values, as in {keyword}={{"n": [1, 2]}}')
+    axes = {}
+    for name, values in (given or {}).items():
+        axes[name] = tuple(itertools.islice(values, MAX_VARIANTS + 1)) if isinstance(values, lists) else (values,)
+        if not axes[name]:
+            raise UsageError(f"{keyword}[{name!r}] is an empty list, so the case would never run; give it a value")
+        if len(axes[name]) > MAX_VARIANTS:
+            raise _too_many(f"{len(values):,}" if hasattr(values, "__len__") else "too many")
+    return axes
+
+
+def _size_axes(keyword: str, given: Mapping[str, Any] | None) -> Axes:
+    axes = _axes(keyword, given, (Iterable,))
+    for name, values in axes.items():
+        for value in values:
+            if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
+                raise UsageError(f"{keyword}[{name!r}] holds {value!r}; a size is a whole number, 0 or more")
+    return {name: tuple(dict.fromkeys(map(int, values))) for name, values in axes.items()}
+
+
+def _refusal(raises: Any) -> Refusal | None:
+    if raises is None:
+        return None
+    parts = as_tuple(raises)
+    kinds = tuple(part for part in parts if isinstance(part, type) and issubclass(part, Exception))
+    texts = [part for part in parts if isinstance(part, str) and part]
+    if not parts or len(texts) > 1 or len(kinds) + len(texts) < len(parts):
+        raise UsageError('raises= takes an exception type, a regular expression, or both: (TypeError, "shape")')
+    try:
+        re.compile("".join(texts))
+    except re.error as error:
+        raise UsageError(f"raises={texts[0]!r} is not a regular expression: {error}") from None
+    return Refusal(kinds, "".join(texts))

@@ -1,0 +1,57 @@
+"""A config is a row of data: how a program is exported and compiled."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from harness.core.errors import unknown_name
+
+DEFAULT_CONFIG = "default"
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str = DEFAULT_CONFIG
+    flags: tuple[str, ...] = ()
+    compiler: str | None = None  # None: the installed one
+    runtime: str | None = None  # a folder with another release of the runtime, as bisection installs
+
+    def then(self, other: "Config") -> "Config":
+        """Both at once. Where they disagree, the other has its way."""
+        names = dict.fromkeys(part for each in (self, other) for part in each.name.split("+"))
+        return Config(
+            "+".join(name for name in names if name != DEFAULT_CONFIG) or DEFAULT_CONFIG,
+            overridden(self.flags, other.flags),
+            other.compiler or self.compiler,
+            other.runtime or self.runtime,
+        )
+
+
+BUILT_IN_CONFIGS: Mapping[str, Config] = {
+    config.name: config
+    for config in (Config(), Config("O2", ("--iree-opt-level=O2",)), Config("O3", ("--iree-opt-level=O3",)))
+}
+
+
+def overridden(flags: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
+    """The others follow, and each replaces the flags of its own name: a compiler refuses to hear one twice."""
+    taken = {flag.partition("=")[0] for flag in others}
+    return (*(flag for flag in flags if flag.partition("=")[0] not in taken), *others)
+
+
+def target_name(device: str, config: str) -> str:
+    return device if config == DEFAULT_CONFIG else f"{device}+{config}"
+
+
+def parse_configs(texts: Iterable[str], table: Mapping[str, Config]) -> list[Config]:
+    """Reads names such as "default, o2+mine" into rows, without repeats."""
+    by_name = {name.lower(): config for name, config in table.items()}
+
+    def row(name: str) -> Config:
+        if name.lower() not in by_name:
+            raise unknown_name("config", name, table)
+        return by_name[name.lower()]
+
+    choices = [part for text in texts for part in [each for each in text.split(",") if each.strip()] or [text]]
+    joined = [functools.reduce(Config.then, (row(name.strip()) for name in each.split("+"))) for each in choices]
+    return list(dict.fromkeys(joined))

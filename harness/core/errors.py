@@ -1,0 +1,27 @@
+"""The two kinds of error: the user's mistake, and a program that failed at some stage."""
+
+import difflib
+from collections.abc import Iterable
+
+from harness.core.outcome import Outcome, Stage, Verdict
+
+
+class UsageError(ValueError):
+    """Bad input. The message names the cause and the fix, and is shown with no traceback."""
+
+
+class StageError(RuntimeError):
+    """A program failed at one stage."""
+
+    def __init__(self, verdict: Verdict, stage: Stage, message: str, log: str = "") -> None:
+        super().__init__(f"{verdict} at {stage}: {message}")
+        self.outcome = Outcome(verdict, stage, message, log)
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str]) -> UsageError:
+    """An error that suggests the nearest valid name and lists them all."""
+    names = [str(each) for each in valid]
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listing = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return UsageError(f"unknown {kind} {name!r}.{hint} Valid: {listing or 'none'}")

@@ -1,0 +1,102 @@
+"""Seeded input arrays for specs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.core import dtypes
+from harness.core.errors import UsageError
+from harness.core.spec import Spec
+
+MAX_INPUT_BYTES = 2**30
+_MAX_EDGE_ROUNDS = 48
+
+
+def check_input_size(leaves: Sequence[Any], sizes: Mapping[str, int]) -> None:
+    total = sum(
+        math.prod(leaf.shape_at(sizes)) * leaf.dtype.itemsize if isinstance(leaf, Spec) else getattr(leaf, "nbytes", 0)
+        for leaf in leaves
+    )
+    if total > MAX_INPUT_BYTES:
+        raise UsageError(
+            f"the inputs of one call would take {total / 2**30:,.2f} GiB, "
+            f"over the limit of {MAX_INPUT_BYTES // 2**30} GiB; use smaller sizes"
+        )
+
+
+def draw(spec: Spec, sizes: Mapping[str, int], rng: np.random.Generator) -> np.ndarray:
+    """Ordinary values: uniform within the spec's bounds, or else typical for its type."""
+    shape, dtype = spec.shape_at(sizes), spec.dtype
+    if not dtypes.is_inexact(dtype):
+        low, high = spec.bounds or _integer_bounds(dtype)
+        return np.asarray(rng.integers(int(low), int(high), shape, dtype, endpoint=True))
+
+    def reals() -> np.ndarray:
+        return rng.uniform(*spec.bounds, shape) if spec.bounds else rng.standard_normal(shape)
+
+    return np.asarray(reals() + 1j * reals() if dtype.kind == "c" else reals()).astype(dtype)
+
+
+def _integer_bounds(dtype: np.dtype) -> tuple[int, int]:
+    if dtype.kind == "b":
+        return 0, 1
+    reach = 2**40 if dtype.itemsize == 8 else 100  # past 32 bits, so that a narrowing shows
+    return (0 if dtype.kind == "u" else -reach), reach
+
+
+def edge_values(spec: Spec) -> np.ndarray:
+    dtype = spec.dtype
+    if spec.edge_values:
+        return np.array(spec.edge_values, dtype)
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        outside = [int(spec.bounds[0]) - 1, int(spec.bounds[1]) + 1] if spec.bounds else []
+        values = [0, 1, -1, 2, limits.min, limits.min + 1, limits.max, limits.max - 1, *outside]
+        return np.array(list(dict.fromkeys(v for v in values if limits.min <= v <= limits.max)), dtype)
+    # No subnormals: XLA flushes them to zero, so it is no reference for them.
+    info = dtypes.float_info(dtype)
+    magnitudes = [0.0, 0.5, 1.0, 2.0, 3.0, float(info.smallest_normal), float(info.max), math.inf]
+    reals = np.array([math.nan, *magnitudes, *(-m for m in magnitudes)])
+    if dtype.kind != "c":
+        return reals.astype(dtype)
+    pairs = np.zeros(2 * len(reals), dtype)
+    pairs.real[: len(reals)], pairs.imag[len(reals) :] = reals, reals
+    return pairs
+
+
+def input_sets(leaves: Sequence[Any], sizes: Mapping[str, int], seed: int) -> list[list[Any]]:
+    """The inputs of each call: one of ordinary values, then as many as the edge values need.
+
+    The first two specs that ask for edges meet in every pair of values, as far as the limit on calls allows.
+    """
+
+    def ordinary(round_: int) -> list[Any]:
+        return [
+            draw(leaf, sizes, np.random.default_rng([seed, round_, position])) if isinstance(leaf, Spec) else leaf
+            for position, leaf in enumerate(leaves)
+        ]
+
+    sets = [ordinary(0)]
+    edged = {
+        position: edge_values(leaf)
+        for position, leaf in enumerate(leaves)
+        if isinstance(leaf, Spec) and leaf.edge_values is not None and sets[0][position].size
+    }
+    if not edged:
+        return sets
+    counts = [len(values) for values in edged.values()]
+    cycle = max(counts)
+    combinations = cycle ** min(len(counts), 2)
+    step = min(combinations, *(sets[0][position].size for position in edged))
+    for round_ in range(min(math.ceil(combinations / step), max(_MAX_EDGE_ROUNDS, cycle))):
+        arrays = ordinary(round_ + 1)
+        index = np.arange(round_ * step, (round_ + 1) * step)
+        for order, (position, values) in enumerate(edged.items()):
+            # Each later argument slips one place per cycle, so every value is seen early and every pair in the end.
+            arrays[position].flat[:step] = values[(index + order * (index // cycle)) % cycle % len(values)]
+        sets.append(arrays)
+    return sets

@@ -1,0 +1,75 @@
+"""Specs describe an argument: f32["n,3"], i32["8"].between(0, 9), f32["64"].edges()."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from harness.core import dtypes
+from harness.core.errors import UsageError
+from harness.core.shape import Dim, parse_shape, resolve, size_names
+
+
+@dataclass(frozen=True)
+class Spec:
+    dtype: np.dtype
+    dims: tuple[Dim, ...]
+    bounds: tuple[float, float] | None = None
+    edge_values: tuple[Any, ...] | None = None  # empty: the usual ones for the dtype
+
+    def between(self, low: float, high: float) -> "Spec":
+        """Draw values uniformly from low to high, both included."""
+        if not (self._holds(low) and self._holds(high) and math.isfinite(high - low) and low <= high):
+            raise UsageError(f"{self}.between({low!r}, {high!r}): give two finite values of that type, lower first")
+        return replace(self, bounds=(low, high))
+
+    def edges(self, *values: Any) -> "Spec":
+        """Also try the given values, or else NaN, infinities, zeros and the limits of the type."""
+        for value in values:
+            if not self._holds(value):
+                raise UsageError(f"{self}.edges(): {value!r} is not a value of that type")
+        return replace(self, edge_values=values)
+
+    def _holds(self, value: Any) -> bool:
+        if dtypes.is_inexact(self.dtype):
+            largest = float(dtypes.float_info(self.dtype).max)
+            return isinstance(value, numbers.Real) and not largest < abs(float(value)) < math.inf
+        low, high = (0, 1) if self.dtype.kind == "b" else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        return isinstance(value, numbers.Integral) and low <= int(value) <= high
+
+    @property
+    def size_names(self) -> list[str]:
+        return [name for dim in self.dims for name in size_names(dim)]
+
+    def shape_at(self, sizes: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(resolve(dim, sizes) for dim in self.dims)
+
+    def __repr__(self) -> str:
+        return dtypes.describe(self.dtype, self.dims)
+
+
+@dataclass(frozen=True)
+class ElementType:
+    """Index it with a shape to get a spec."""
+
+    dtype: np.dtype
+
+    def __getitem__(self, shape: str | int | tuple[str | int, ...]) -> Spec:
+        text = ",".join(map(str, shape)) if isinstance(shape, tuple) else str(shape)
+        return Spec(self.dtype, parse_shape(text))
+
+    __iter__ = None  # indexing never runs out, so iteration would never end
+
+    def __repr__(self) -> str:
+        return dtypes.short_name(self.dtype)
+
+
+f16, bf16, f32, f64 = (ElementType(np.dtype(t)) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
+i8, i16, i32, i64 = (ElementType(np.dtype(f"int{bits}")) for bits in (8, 16, 32, 64))
+u8, u16, u32, u64 = (ElementType(np.dtype(f"uint{bits}")) for bits in (8, 16, 32, 64))
+c64 = ElementType(np.dtype(np.complex64))
+bool_ = ElementType(np.dtype(np.bool_))

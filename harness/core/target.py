@@ -1,0 +1,78 @@
+"""A device is a row of data. A target is that row, resolved on this machine."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from harness.core.errors import UsageError, unknown_name
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    driver: str
+    flags: tuple[str, ...]  # "{chip}" stands for the chip that is read from the device
+    default_chip: str = ""  # compiled for when the device is absent
+    exclusive: bool = False  # whether workers must take turns on it
+
+
+@dataclass(frozen=True)
+class Target:
+    device: Device
+    index: int | None = None  # which card; None is the driver's default
+    chip: str = ""  # what the compiler is told
+    description: str = ""  # what the driver calls it
+    absence: str | None = None  # why nothing can run on it
+
+    @property
+    def name(self) -> str:
+        return self.device.name if self.index is None else f"{self.device.name}:{self.index}"
+
+    @property
+    def present(self) -> bool:
+        return self.absence is None
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return tuple(flag.replace("{chip}", self.chip or self.device.default_chip) for flag in self.device.flags)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "driver": self.device.driver,
+            "present": self.present,
+            "description": self.description,
+            "absence": self.absence,
+            "flags": list(self.flags),
+        }
+
+
+_LOCAL = "--iree-hal-target-device=local"
+_LLVM_CPU = (_LOCAL, "--iree-hal-local-target-device-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host")
+
+BUILT_IN: Mapping[str, Device] = {
+    device.name: device
+    for device in (
+        Device("cpu", "local-task", _LLVM_CPU),
+        Device("cpu-sync", "local-sync", _LLVM_CPU),
+        Device("vmvx", "local-task", (_LOCAL, "--iree-hal-local-target-device-backends=vmvx")),
+        Device("vulkan", "vulkan", ("--iree-hal-target-device=vulkan",), exclusive=True),
+        Device("cuda", "cuda", ("--iree-hal-target-device=cuda", "--iree-cuda-target={chip}"), "sm_80", True),
+        Device("hip", "hip", ("--iree-hal-target-device=hip", "--iree-rocm-target={chip}"), "gfx942", True),
+        Device("metal", "metal", ("--iree-hal-target-device=metal",), exclusive=True),
+    )
+}
+
+
+def parse_devices(texts: Iterable[str], table: Mapping[str, Device]) -> list[tuple[Device, int | None]]:
+    """Reads names such as "CPU, cuda:1" into rows and card numbers, without repeats."""
+    chosen: dict[tuple[Device, int | None], None] = {}
+    for text in texts:
+        for part in [part for part in text.lower().split(",") if part.strip()] or [text]:
+            name, colon, card = (piece.strip() for piece in part.partition(":"))
+            if name not in table:
+                raise unknown_name("device", name, table)
+            if colon and not card.isdecimal():
+                raise UsageError(f"malformed device {part!r}: a card is a number, as in {name}:1")
+            chosen[table[name], int(card) if colon else None] = None
+    return list(chosen)

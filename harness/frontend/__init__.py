@@ -1,1 +1,0 @@
-"""Everything that talks to JAX, XLA and the MLIR bindings."""

@@ -1,1 +1,0 @@
-"""Runs and failures as files on disk."""

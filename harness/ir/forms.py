@@ -1,0 +1,124 @@
+"""The four forms in which a StableHLO module is stored."""
+
+import dataclasses
+import io
+import re
+import struct
+from typing import Any
+
+import jax
+from flatbuffers.table import Table
+from jax.extend.mlir import deserialize_portable_artifact, serialize_portable_artifact
+from jax.extend.mlir.dialects import stablehlo
+
+from harness.core.errors import UsageError, unknown_name
+from harness.core.text import decode_text, is_utf16
+from harness.ir import constants, mlir
+
+FORMS = ("text", "bytecode", "portable", "exported")
+
+BYTECODE = b"ML\xefR"
+_PORTABLE = re.compile(rb"ML\xefR.{1,9}?StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
+_MODULE_FIELD = 30  # where the table of a serialized Exported lists mlir_module_serialized
+_DAMAGED = "it may be truncated or damaged, so write it again"
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """What is needed to write a module back as it came."""
+
+    form: str = "text"
+    version: str | None = None  # of a portable artifact
+    exported: Any = None  # None also for an Exported whose pytree types are not registered in this process
+
+
+def decode(data: bytes) -> tuple[str, Origin]:
+    """The module's text. The form is told from the content, never from a file's name."""
+    if data.startswith(BYTECODE):
+        portable = _PORTABLE.match(data)
+        return _from_portable(data) if portable else (_normal_text(data), Origin("bytecode"))
+    if is_utf16(data) or b"\0" not in data[:64]:
+        return _normal_text(decode_text(data, "replace")), Origin()
+    text, origin = _from_portable(_module_in_exported(data))
+    try:
+        derivative = exported = jax.export.deserialize(bytearray(data))
+        while derivative.has_vjp():  # these lie at the end of the file, and are read only on demand
+            derivative = derivative.vjp()
+        if not (derivative.fun_name and data.endswith(b"\0")):  # the name comes last, and JAX takes any part of it
+            raise EOFError("it ends early")
+    except Exception as error:
+        if "unregistered" not in str(error):
+            raise UsageError(f"JAX cannot read this serialized Exported ({error!s:.200}); {_DAMAGED}") from None
+        exported = None
+    return text, Origin("exported", origin.version, exported)
+
+
+def _normal_text(source: str | bytes) -> str:
+    try:
+        with mlir.parsed(source) as module:
+            return _text_of(module)
+    except UsageError as error:
+        raise UsageError(f"{error}; {_DAMAGED}") from None
+
+
+def _text_of(module: Any) -> str:
+    if not mlir.functions(module):
+        raise UsageError("it holds no function")
+    constants.keep_function_names(module)
+    return mlir.to_text(module)
+
+
+def _from_portable(data: bytes) -> tuple[str, Origin]:
+    header = _PORTABLE.match(data)
+    assert header
+    version, ours = header[1].decode(), stablehlo.get_current_version()
+    if [*map(int, version.split("."))] > [*map(int, ours.split("."))]:
+        raise UsageError(
+            f"it is from a newer StableHLO, version {version}, and this jaxlib reads up to {ours}; upgrade jax"
+        )
+    with mlir.parsed("") as empty, empty.context.attach_diagnostic_handler(lambda _: True):
+        try:
+            module = deserialize_portable_artifact(data, empty.context)
+        except (RuntimeError, ValueError):
+            raise UsageError(f"not a valid StableHLO portable artifact; {_DAMAGED}") from None
+        return _text_of(module), Origin("portable", version)
+
+
+def _module_in_exported(data: bytes) -> bytes:
+    """Read directly, since JAX reads nothing of a file whose pytree types it does not know."""
+    try:
+        table = Table(data, struct.unpack_from("<I", data)[0])
+        field = table.Offset(_MODULE_FIELD)
+        start, length = table.Vector(field), table.VectorLen(field)
+        if start + length <= len(data) and _PORTABLE.match(data, start):
+            return data[start : start + length]
+    except (struct.error, TypeError):
+        pass
+    raise UsageError(
+        f"not MLIR text or bytecode, a StableHLO portable artifact or a serialized jax.export.Exported; {_DAMAGED}"
+    )
+
+
+def encode(text: str, form: str, origin: Origin) -> bytes:
+    if form not in FORMS:
+        raise unknown_name("form", form, FORMS)
+    if form == "text":
+        return text.encode()
+    if form == "bytecode":
+        with mlir.parsed(text) as module:
+            module.operation.write_bytecode(stream := io.BytesIO())
+        return stream.getvalue()
+    if form == "exported" and origin.exported is None:
+        raise UsageError(
+            "only a module that was loaded from a serialized Exported, with its pytree types registered, can be "
+            "written as one; choose text, bytecode or portable"
+        )
+    recent = stablehlo.StablehloCompatibilityRequirement.WEEK_4
+    version = origin.version or stablehlo.get_version_from_compatibility_requirement(recent)
+    try:
+        artifact = bytes(serialize_portable_artifact(text.encode(), version, True))
+    except RuntimeError as error:
+        raise UsageError(f"the module has no portable form ({error!s:.200}); choose text or bytecode") from None
+    if form == "portable":
+        return artifact
+    return bytes(dataclasses.replace(origin.exported, mlir_module_serialized=artifact).serialize())

@@ -1,0 +1,217 @@
+"""Small helpers over jaxlib's MLIR bindings."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir.dialects import func, stablehlo
+from jax.interpreters.mlir import make_ir_context
+
+from harness.core import dtypes
+from harness.core.errors import UsageError
+from harness.core.values import raw_bytes
+
+_IREE_BINDINGS = "iree.compiler.ir"
+_SHARED_SOURCE_BYTES = 2**22
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: np.dtype
+    shape: tuple[int | None, ...]  # None: dynamic
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        return len(shape) == len(self.shape) and all(a in (None, b) for a, b in zip(self.shape, shape, strict=True))
+
+    def __str__(self) -> str:
+        return dtypes.describe(self.dtype, self.shape)
+
+
+def is_quantized(source: str | bytes) -> bool:
+    return isinstance(source, str) and "!quant.uniform" in source
+
+
+class _SharedContext(threading.local):
+    """Making a context takes longer than parsing a small module."""
+
+    context: Any = None
+    seen = 0
+
+    def for_source_of(self, size: int) -> Any:
+        if size > _SHARED_SOURCE_BYTES // 16:
+            return make_ir_context()
+        if self.context is None or self.seen > _SHARED_SOURCE_BYTES:
+            self.context, self.seen = make_ir_context(), 0
+        self.seen += size
+        return self.context
+
+
+_shared = _SharedContext()
+
+
+@contextlib.contextmanager
+def parsed(source: str | bytes, *, may_grow: bool = True) -> Iterator[Any]:
+    """A context never frees the constants that it has seen, so a module that may get new ones has its own."""
+    # jaxlib's bindings lack the quant dialect. IREE's have it, and the helpers below work with either.
+    api = import_module(_IREE_BINDINGS) if is_quantized(source) else ir
+    if api is not ir:
+        context = api.Context()
+    elif may_grow:
+        context = make_ir_context()
+    else:
+        context = _shared.for_source_of(len(source))
+    with context, api.Location.unknown():
+        context.allow_unregistered_dialects = True
+        try:
+            module = api.Module.parse(source)
+        except api.MLIRError as error:
+            cause = error.error_diagnostics[0].message if error.error_diagnostics else str(error)
+            raise UsageError(f"not valid StableHLO: {cause[:300]}") from None
+        yield module
+
+
+@contextlib.contextmanager
+def copied(module: Any) -> Iterator[Any]:
+    """A copy in the same context, which shares the constants' data."""
+    copy = ir.Module.create()
+    for member in children(module.operation):
+        member.clone(ir.InsertionPoint(copy.body))
+    yield copy
+
+
+def bindings(operation: Any) -> Any:
+    """The `ir` module that an operation comes from."""
+    return ir if isinstance(operation.operation, ir.Operation) else import_module(_IREE_BINDINGS)
+
+
+def to_text(operation: Any, locations: bool = False) -> str:
+    return str(operation.operation.get_asm(enable_debug_info=locations)).rstrip() + "\n"
+
+
+def children(operation: Any) -> list[Any]:
+    return [op.operation for region in operation.regions for block in region.blocks for op in block.operations]
+
+
+def walk(operation: Any) -> Iterator[Any]:
+    """Every operation inside this one, each after those nested in it."""
+    for child in children(operation):
+        yield from walk(child)
+        yield child
+
+
+def functions(module: Any) -> dict[str, Any]:
+    return {symbol_name(op): op for op in children(module.operation) if op.name == "func.func"}
+
+
+def symbol_name(operation: Any) -> str:
+    return str(operation.attributes["sym_name"].value)
+
+
+def entry_block(function: Any) -> Any:
+    return function.regions[0].blocks[0]
+
+
+def function_type(function: Any) -> Any:
+    return function.attributes["function_type"].value
+
+
+def refresh_function_type(function: Any) -> None:
+    """Makes the declared type match the body, after its arguments or results have been edited."""
+    inputs = [argument.type for argument in entry_block(function).arguments]
+    results = [value.type for value in children(function)[-1].operands]
+    api = bindings(function)
+    function.attributes["function_type"] = api.TypeAttr.get(api.FunctionType.get(inputs, results))
+    for name in ("arg_attrs", "res_attrs"):
+        if name in function.attributes:
+            del function.attributes[name]
+
+
+def add_function(module: Any, name: str, inputs: Sequence[Any], visibility: str) -> Any:
+    """A function with an empty body. finish_function ends it."""
+    function = func.FuncOp(name, (list(inputs), []), visibility=visibility, ip=ir.InsertionPoint(module.body))
+    function.add_entry_block()
+    return function.operation
+
+
+def finish_function(function: Any, results: Sequence[Any]) -> None:
+    func.ReturnOp(list(results), ip=ir.InsertionPoint(entry_block(function)))
+    refresh_function_type(function)
+
+
+def drop_dead_functions(module: Any) -> None:
+    passes = passmanager if bindings(module) is ir else import_module("iree.compiler.passmanager")
+    passes.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
+
+
+def defining_op(value: Any) -> Any:
+    """None for a block's argument."""
+    return getattr(value.owner, "operation", None)
+
+
+def attributes(operation: Any) -> dict[str, Any]:
+    return {operation.attributes[i].name: operation.attributes[i].attr for i in range(len(operation.attributes))}
+
+
+def custom_call_target(operation: Any) -> str | None:
+    if operation.name != "stablehlo.custom_call":
+        return None
+    return str(operation.attributes["call_target_name"].value)
+
+
+def tensor_type(mlir_type: Any) -> TensorType:
+    if type(mlir_type).__name__ != "RankedTensorType":
+        raise UsageError(f"a value of type {mlir_type} cannot cross the runtime boundary; only ranked tensors can")
+    shape = tuple(None if mlir_type.is_dynamic_dim(axis) else size for axis, size in enumerate(mlir_type.shape))
+    return TensorType(dtypes.from_mlir_name(str(mlir_type.element_type)), shape)
+
+
+def to_mlir_type(dtype: np.dtype, shape: Sequence[int | None]) -> Any:
+    sizes = [ir.ShapedType.get_dynamic_size() if size is None else size for size in shape]
+    return ir.RankedTensorType.get(sizes, ir.Type.parse(dtypes.mlir_name(dtype)))
+
+
+def dense_attribute(array: np.ndarray) -> Any:
+    declared = to_mlir_type(array.dtype, array.shape)
+    if array.dtype.kind == "b":  # the bindings know how this version of MLIR packs them
+        return ir.DenseElementsAttr.get(np.ascontiguousarray(array), shape=list(array.shape))
+    return ir.DenseElementsAttr.get(raw_bytes(array), type=declared)
+
+
+def emit_constant(array: np.ndarray) -> Any:
+    return stablehlo.constant(dense_attribute(array))
+
+
+def constant_array(operation: Any) -> np.ndarray:
+    """The value of a stablehlo.constant, of any supported dtype."""
+    return value_attribute(operation, operation.results[0].type)
+
+
+def value_attribute(operation: Any, mlir_type: Any) -> np.ndarray:
+    declared = tensor_type(mlir_type)
+    shape = [size or 0 for size in declared.shape]
+    if declared.dtype.kind not in "cV":
+        return np.array(operation.attributes["value"], declared.dtype).reshape(shape)
+    # The bindings expose no buffer for complex numbers or bfloat16, but the printer gives the elements' raw bytes.
+    return np.array(np.broadcast_to(_printed_elements(operation, declared.dtype), int(np.prod(shape)))).reshape(shape)
+
+
+def _printed_elements(operation: Any, dtype: np.dtype) -> np.ndarray:
+    alone = operation.clone(False)  # or the printer would go over its whole function
+    body = alone.operation.get_asm().partition("dense<")[2].partition("> : tensor")[0]
+    alone.erase()
+    if body.startswith('"0x'):
+        return np.frombuffer(bytes.fromhex(body[3:-1]), dtype)
+    part = dtypes.float_info(dtype).dtype
+
+    def element(word: str) -> Any:
+        return np.array(int(word, 16), f"u{part.itemsize}").view(part) if word.startswith("0x") else float(word)
+
+    return np.array([element(word) for word in body.translate(_PUNCTUATION).split()], part).view(dtype)
+
+
+_PUNCTUATION = str.maketrans("[](),", "     ")

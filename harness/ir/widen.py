@@ -1,0 +1,246 @@
+"""Rewrites a StableHLO module to compute in float64, with imitated rounding error after each operation.
+
+Every function gains two scalar arguments: the seed and the strength of the noise.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir.dialects import stablehlo as hlo
+
+from harness.ir import mlir, rounding
+from harness.ir.rounding import Noise, Precision
+
+_ROUNDED_ONCE = {"add", "subtract", "multiply", "convert"}
+_APPROXIMATED = {
+    *("divide", "sqrt", "rsqrt", "cbrt", "power", "atan2", "logistic", "tanh", "sine", "cosine", "tan"),
+    *("exponential", "exponential_minus_one", "log", "log_plus_one"),
+}
+# These are computed after a reduction of the argument, which is as if the argument had been rounded once more.
+_PERIODIC = {"sine", "cosine", "tan"}
+_REDUCE_THEIR_ARGUMENT = {*_PERIODIC, "exponential", "logistic", "log", "power"}
+_LARGEST_REDUCED_ARGUMENT = 1024.0
+# No specification bounds an approximation's error. These are the classes that docs/numerics.md states.
+_APPROXIMATION_UNITS = 8
+_OTHER_UNITS = {"divide": 2, "sqrt": 2, "atan2": 32}
+# What these mean depends on the width of the type, so they keep it.
+_NARROW = {"constant", "bitcast_convert", "custom_call", "rng", "rng_bit_generator", "iota"}
+_LINEAR_ALGEBRA = {"cholesky", "triangular_solve"}
+_SUMS = {"reduce", "reduce_window", "scatter", "select_and_scatter"}
+_HOLD_CAPTURED_VALUES = {"func.func", "stablehlo.while", "stablehlo.if", "stablehlo.case"}
+_F32 = Precision(8, 23)
+_LONG_SUM = 128
+_LONGEST_HALF_SUM = 64
+
+
+def widen(module_text: str) -> str:
+    with mlir.parsed(module_text) as module:
+        # Functions such as digamma are sequences of roundings, for XLA and for IREE alike.
+        hlo.register_stablehlo_passes()
+        passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
+        callbacks = {
+            ir.FlatSymbolRefAttr(symbol).value
+            for op in mlir.walk(module.operation)
+            if "called_computations" in op.attributes
+            for symbol in ir.ArrayAttr(op.attributes["called_computations"])
+        }
+        for name, function in mlir.functions(module).items():
+            if name not in callbacks:
+                _widen_function(function)
+        return mlir.to_text(module)
+
+
+def _precision(mlir_type: Any) -> Precision | None:
+    element = getattr(mlir_type, "element_type", None)
+    if isinstance(element, ir.ComplexType):
+        element = element.element_type
+    if not isinstance(element, ir.FloatType):
+        return None
+    name = str(element).lower()
+    known = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
+    info = ml_dtypes.finfo(known.get(name) or getattr(ml_dtypes, f"float{element.width}_{name[2:]}"))
+    return Precision(info.nexp, info.nmant)
+
+
+def _wide(mlir_type: Any) -> Any:
+    if _precision(mlir_type) is None:
+        return mlir_type
+    element = "complex<f64>" if isinstance(mlir_type.element_type, ir.ComplexType) else "f64"
+    return ir.RankedTensorType.get(mlir_type.shape, ir.Type.parse(element))
+
+
+def _widen_function(function: Any) -> None:
+    block = mlir.entry_block(function)
+    operations = [(op, [value.type for value in op.operands]) for op in mlir.walk(function)]
+    for owner in (function, *(op for op, _ in operations)):
+        for region in owner.regions:
+            for argument in region.blocks[0].arguments if len(region.blocks) else ():
+                argument.set_type(_wide(argument.type))
+    scalars = (mlir.to_mlir_type(np.dtype(dtype), ()) for dtype in (np.uint64, np.float64))
+    noise = Noise(*(block.add_argument(scalar, ir.Location.unknown()) for scalar in scalars))
+    for operation, operand_types in operations:
+        _widen_operation(operation, operand_types, noise if _can_capture(operation) else None)
+    mlir.refresh_function_type(function)
+
+
+def _can_capture(operation: Any) -> bool:
+    """False inside a reducer or a comparator, which may not read values from outside."""
+    parent = operation.parent
+    return parent.name == "func.func" or (parent.name in _HOLD_CAPTURED_VALUES and _can_capture(parent))
+
+
+def _kind(operation: Any) -> str:
+    return str(operation.name).rpartition(".")[2]
+
+
+def _is_sum(operation: Any) -> bool:
+    if _kind(operation) not in _SUMS or len(operation.results) != 1:
+        return False
+    return [_kind(op.operation) for op in operation.regions[len(operation.regions) - 1].blocks[0].operations] in (
+        ["add", "return"],
+        ["multiply", "return"],
+    )
+
+
+def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | None) -> None:
+    kind = _kind(operation)
+    narrow_types = [result.type for result in operation.results]
+    if kind in ("call", "composite"):
+        _pass_noise_on(operation, noise)
+        return
+    is_linear_algebra = kind in _LINEAR_ALGEBRA or (mlir.custom_call_target(operation) or "").startswith("lapack")
+    with ir.InsertionPoint(operation):
+        for position, (operand, narrow) in enumerate(zip(list(operation.operands), operand_types, strict=True)):
+            precision = _precision(narrow)
+            if precision and noise and is_linear_algebra:
+                operand = noise.relative(operand, 2 * precision.unit)
+            elif precision and noise and position == 0 and kind in _REDUCE_THEIR_ARGUMENT:
+                unit = min(precision.unit, _F32.unit)
+                least = math.pi if kind in _PERIODIC else 0
+                size = rounding.clamped_size(operand, least, _LARGEST_REDUCED_ARGUMENT)
+                operand = noise.absolute(operand, rounding.scaled(size, unit))
+            operation.operands[position] = hlo.convert(narrow, operand) if precision and kind in _NARROW else operand
+    if "algorithm" in operation.attributes and kind == "dot_general":
+        del operation.attributes["algorithm"]
+    for result, narrow in zip(operation.results, narrow_types, strict=True):
+        precision = _precision(narrow)
+        if precision is None:
+            continue
+        if kind in _NARROW:
+            result = _replace(operation, result, lambda value: hlo.convert(_wide(value.type), value))
+        else:
+            result.set_type(_wide(narrow))
+        if noise and math.prod(narrow.shape):
+            model = _error_model(operation, precision, noise, is_linear_algebra)
+            _replace(mlir.defining_op(result), result, model)
+
+
+def _replace(operation: Any, value: Any, build: Callable[[Any], Any]) -> Any:
+    """Has the users of a value read what `build` makes of it, just after the operation."""
+    uses = [(use.owner, use.operand_number) for use in value.uses]
+    with ir.InsertionPoint.after(operation):
+        replacement = build(value)
+    for user, position in uses:
+        user.operands[position] = replacement
+    return replacement
+
+
+def _pass_noise_on(operation: Any, noise: Noise | None) -> None:
+    callee = operation.attributes["callee" if operation.name == "func.call" else "decomposition"]
+    with ir.InsertionPoint(operation):
+        extra = [noise.seed, noise.strength] if noise else [rounding.constant(1, np.uint64), rounding.constant(0)]
+        types = [_wide(result.type) for result in operation.results]
+        call = ir.Operation.create("func.call", types, [*operation.operands, *extra], {"callee": callee})
+    for old, new in zip(operation.results, call.results, strict=True):
+        old.replace_all_uses_with(new)
+    operation.erase()
+
+
+def _error_model(operation: Any, precision: Precision, noise: Noise, is_linear_algebra: bool) -> Callable[[Any], Any]:
+    kind = _kind(operation)
+
+    def with_error(value: Any) -> Any:
+        if _is_sum(operation) or kind in ("dot_general", "convolution"):
+            value = noise.absolute(value, _summation_error(operation, precision))
+            return noise.rounded(_with_sequential_bias(value, operation, precision, noise), precision)
+        if kind == "fft" or is_linear_algebra:
+            # These mix all their elements, so each gets a share of the error of the whole.
+            lengths = list(ir.DenseI64ArrayAttr(operation.attributes["fft_length"])) if kind == "fft" else [2, 2]
+            units = 2 * math.sqrt(1 + math.log2(max(math.prod(lengths), 1)))
+            return noise.absolute(
+                value, rounding.scaled(rounding.root_mean_square(value, len(lengths)), units * precision.unit)
+            )
+        if kind in _ROUNDED_ONCE:
+            return noise.rounded(value, precision)
+        if kind in _APPROXIMATED:
+            return noise.rounded(
+                value, precision, 1 if precision.is_half else _OTHER_UNITS.get(kind, _APPROXIMATION_UNITS)
+            )
+        return value
+
+    return with_error
+
+
+def _summation_error(operation: Any, precision: Precision) -> Any:
+    """How far a sum can plausibly be off, in whatever order its terms are added."""
+    kind, value = _kind(operation), operation.results[0]
+    count = _term_count(operation)
+    size = hlo.abs(value)
+    if _is_product(operation):
+        return rounding.scaled(size, math.sqrt(count) * precision.unit)
+    summed = [i for i, operand in enumerate(operation.operands) if _precision(operand.type)]
+    if kind == "select_and_scatter":
+        summed = summed[1:]  # the first operand only chooses where the terms go
+    terms = {i: operation.operands[i] for i in summed}
+    magnitude = hlo.abs(_rerun(operation, {i: hlo.convert(term.type, hlo.abs(term)) for i, term in terms.items()}))
+    if kind == "scatter":
+        ones = {i: rounding.ones_like(term) for i, term in terms.items()}
+        drift = hlo.multiply(size, hlo.sqrt(hlo.abs(_rerun(operation, ones))))
+    else:
+        drift = rounding.scaled(size, math.sqrt(count))
+    # JAX adds half-precision terms in f32. Adding them in their own type is tolerated only while it costs little.
+    share = min(1, math.sqrt(_LONGEST_HALF_SUM / count)) / 2 if precision.is_half else 1
+    error = rounding.scaled(hlo.add(magnitude, rounding.scaled(drift, 0.5)), share * precision.unit)
+    if any(rounding.is_complex(each) for each in (value, *terms.values())):
+        return error
+    return rounding.unless_exact(error, magnitude, list(terms.values()), precision)
+
+
+def _with_sequential_bias(value: Any, operation: Any, precision: Precision, noise: Noise) -> Any:
+    is_long = _kind(operation) == "reduce" and _term_count(operation) >= _LONG_SUM and not _is_product(operation)
+    if not is_long or precision != _F32 or rounding.is_complex(value):
+        return value
+    axes = list(ir.DenseI64ArrayAttr(operation.attributes["dimensions"]))
+    return hlo.add(value, rounding.scaled(noise.sequential_error(operation.operands[0], axes, value), 0.5))
+
+
+def _is_product(operation: Any) -> bool:
+    return len(operation.regions) > 0 and _kind(mlir.children(operation)[-2]) == "multiply"
+
+
+def _rerun(operation: Any, operands: dict[int, Any]) -> Any:
+    copy = operation.clone()
+    for position, operand in operands.items():
+        copy.operands[position] = operand
+    return copy.results[0]
+
+
+def _term_count(operation: Any) -> int:
+    kind, shapes = _kind(operation), [operand.type.shape for operand in operation.operands]
+    if kind == "dot_general":
+        axes = hlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"]).lhs_contracting_dimensions
+        sizes = [shapes[0][axis] for axis in axes]
+    elif kind == "convolution":
+        skipped = hlo.ConvDimensionNumbers(operation.attributes["dimension_numbers"]).kernel_output_feature_dimension
+        sizes = [size for axis, size in enumerate(shapes[1]) if axis != skipped]
+    elif kind == "reduce":
+        sizes = [shapes[0][axis] for axis in ir.DenseI64ArrayAttr(operation.attributes["dimensions"])]
+    elif "window_dimensions" in operation.attributes:
+        sizes = list(ir.DenseI64ArrayAttr(operation.attributes["window_dimensions"]))
+    else:
+        sizes = []
+    return max(math.prod(sizes), 1)

@@ -1,1 +1,0 @@
-"""Frozen data that the stages pass to one another."""

@@ -1,0 +1,1 @@
+"""Decides what is right: references, tolerances, IR patterns, known issues and statistics."""

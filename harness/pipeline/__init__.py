@@ -1,1 +1,0 @@
-"""Takes a program through export, compile, run and check."""

@@ -1,0 +1,51 @@
+"""The advice as text."""
+
+import itertools
+
+from harness.core.advice import STRATEGY_TITLES, Advice, Strategy
+from harness.core.benchmark import show_seconds
+from harness.report.terminal import aligned
+
+
+def advice_lines(advice: Advice) -> list[str]:
+    held = "".join(f", {name}={value}" for name, value in advice.variant.items())
+    header = ["strategy", "", "compiles", "compile", "each call", "total"]
+    lines = [
+        f"{advice.case} on {advice.device}{held}: {len(advice.lengths):,} length(s) of {advice.size} "
+        f"from {advice.lengths[0]} to {advice.lengths[-1]}, {advice.calls:,} call(s) in all",
+        "",
+        *aligned([header, *(_row(advice, each) for each in advice.strategies)], 2),
+        "",
+        *(f"not {each.title}: {each.problem}" for each in advice.strategies if each.problem),
+    ]
+    if advice.edges:
+        lines.append(f"best bucket edges: {', '.join(map(str, advice.edges))}")
+    if kernels := advice.kernels:
+        lines.append(
+            f"in one module of {kernels['sizes']} size(s), IREE shared {kernels['apart'] - kernels['together']} "
+            f"of {kernels['apart']} kernel(s)"
+        )
+    for before, change in itertools.pairwise(advice.crossovers):
+        titles = STRATEGY_TITLES[before.winner], STRATEGY_TITLES[change.winner]
+        lines.append(f"the winner changes at {change.calls:,} calls, from {titles[0]} to {titles[1]}")
+    if len(advice.crossovers) == 1:
+        lines.append("the winner is the same for any number of calls")
+    return [*lines, f"advice: {_recommendation(advice)}"]
+
+
+def _row(advice: Advice, strategy: Strategy) -> list[str]:
+    remark = "ruled out" if strategy.problem else "best" if strategy.name == advice.winner else ""
+    if strategy.compile_seconds is None or strategy.call_seconds is None:
+        return [strategy.title, remark, *"...."]
+    costs = (strategy.compile_seconds, strategy.call_seconds, strategy.total(advice.calls))
+    return [strategy.title, remark, f"{strategy.compiles:,}", *map(show_seconds, costs)]
+
+
+def _recommendation(advice: Advice) -> str:
+    if advice.winner is None:
+        return "none, as no strategy gave the right results"
+    best, each = advice.strategy(advice.winner), advice.strategy("each")
+    if best is each or not (best.compile_seconds and each.compile_seconds):
+        return f"use {best.title}"
+    saving = each.compile_seconds / best.compile_seconds
+    return f"use {best.title}" + (f", for {saving:.1f} times less compile time than {each.title}" if saving > 1 else "")

@@ -1,0 +1,1 @@
+"""The engine: the only place that puts the stages in order."""

@@ -1,0 +1,1 @@
+"""Turns cases, Programs, suites and files into trials."""

@@ -1,0 +1,107 @@
+"""Joins the exports of a Program's methods into one module, with the state in globals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jax.extend.mlir import ir
+
+from harness.ir import constants, iree_globals, mlir
+from harness.sources.program.layout import Slot
+
+_OWNED = "$$"  # between a method's name and that of one of its helpers, while they are kept apart
+
+
+@dataclass(frozen=True)
+class Part:
+    """A module whose @main takes the values of `reads` first, and returns those of `writes` last."""
+
+    name: str
+    text: str
+    reads: Sequence[Slot]
+    writes: Sequence[Slot]
+
+
+def assemble(name: str, slots: Sequence[Slot], parts: Sequence[Part]) -> str:
+    with mlir.parsed("module {\n" + "".join(map(_with_state, parts)) + "}") as module:
+        module.operation.attributes["sym_name"] = ir.StringAttr.get(name)
+        with ir.InsertionPoint.at_block_begin(module.body):
+            for slot in slots:
+                kept = None if slot.initial is None else slot.initial.view(iree_globals.kept_dtype(slot.dtype))
+                initial = None if kept is None else mlir.dense_attribute(kept)
+                iree_globals.declare(slot.symbol, slot.declared, initial, slot.mutable)
+        _share_helpers(module)
+        constants.check(module)
+        return mlir.to_text(module)
+
+
+def with_readers(module_text: str, readers: Mapping[str, Sequence[Slot]]) -> str:
+    """Adds functions that return the values of globals."""
+    with mlir.parsed(module_text) as module:
+        for name, slots in readers.items():
+            function = mlir.add_function(module, name, [], "public")
+            with ir.InsertionPoint(mlir.entry_block(function)):
+                values = [iree_globals.load(slot.symbol, slot.declared) for slot in slots]
+            mlir.finish_function(function, values)
+        return mlir.to_text(module)
+
+
+def _with_state(part: Part) -> str:
+    with mlir.parsed(part.text) as module:
+        main = mlir.functions(module)["main"]
+        block, end = mlir.entry_block(main), mlir.children(main)[-1]
+        with ir.InsertionPoint.at_block_begin(block):
+            for slot in part.reads:
+                block.arguments[0].replace_all_uses_with(iree_globals.load(slot.symbol, slot.declared))
+                block.erase_argument(0)
+        returned = list(end.operands)
+        count = len(returned) - len(part.writes)
+        with ir.InsertionPoint(end):
+            for slot, value in zip(part.writes, returned[count:], strict=True):
+                iree_globals.store(slot.symbol, slot.declared, value, _may_be_a_copy(slot, part))
+        end.erase()
+        mlir.finish_function(main, returned[:count])
+        del main.attributes["sym_visibility"]
+        members = mlir.children(module.operation)
+        for member in members:
+            _rename(module, member, part.name + _OWNED + mlir.symbol_name(member))
+        _rename(module, main, part.name)
+        return "".join(member.get_asm(use_local_scope=True) + "\n" for member in members)
+
+
+def _may_be_a_copy(slot: Slot, part: Part) -> bool:
+    """Whether the value stored could come down to that of another global, once the compiler has simplified it."""
+    kept = iree_globals.kept_type(slot.declared)
+    return any(other is not slot and iree_globals.kept_type(other.declared) == kept for other in part.reads)
+
+
+def _rename(module: Any, member: Any, name: str) -> None:
+    ir.SymbolTable.replace_all_symbol_uses(mlir.symbol_name(member), name, module.operation)
+    ir.SymbolTable.set_symbol_name(member, name)
+
+
+def _share_helpers(module: Any) -> None:
+    """Keeps one of each helper that several methods have, and gives it back its own name if that is free."""
+
+    def helpers() -> list[tuple[str, Any]]:
+        named = [
+            (mlir.symbol_name(each), each) for each in mlir.children(module.operation) if each.name != "util.global"
+        ]
+        return [(symbol, each) for symbol, each in named if _OWNED in symbol]
+
+    first: dict[str, str]
+    merged = True
+    while merged:  # callers become equal only once their callees have been merged
+        merged, first = False, {}
+        for symbol, helper in helpers():
+            text = helper.get_asm(use_local_scope=True).replace(symbol, symbol.rpartition(_OWNED)[2], 1)
+            if first.setdefault(text, symbol) != symbol:
+                ir.SymbolTable.replace_all_symbol_uses(symbol, first[text], module.operation)
+                helper.erase()
+                merged = True
+    taken = {mlir.symbol_name(each) for each in mlir.children(module.operation)}
+    for symbol, helper in helpers():
+        own = symbol.rpartition(_OWNED)[2]
+        if own not in taken:
+            _rename(module, helper, own)
+            taken.add(own)

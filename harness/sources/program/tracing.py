@@ -1,0 +1,250 @@
+"""Turns a method into a pure function: of the globals that it reads and its arguments, to its result and its stores."""
+
+import contextvars
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from harness.core import dtypes
+from harness.core.errors import unknown_name
+from harness.core.shape import size_names
+from harness.core.spec import Spec
+from harness.ir.interface import adapt
+from harness.sources.program.declaring import NUMBERS, ProgramError, has_type, loaded
+from harness.sources.program.layout import Entry, Layout, Slot, dims_of, dtype_of
+from harness.sources.tracing.binding import Binding
+
+FRAME = "__harness_frame__"  # in the __dict__ of the instance that a method gets as self
+
+_current: contextvars.ContextVar["Frame | None"] = contextvars.ContextVar("frame", default=None)
+
+
+class Retrace(BaseException):
+    """A Python number has turned out to be state, so whatever was traced with it as a constant is wrong."""
+
+
+class Frame:
+    """The state as one run of one method sees it."""
+
+    def __init__(self, title: str, layout: Layout, values: dict[Slot, Any]) -> None:
+        self._title, self._layout, self._values = title, layout, values
+        self.read_first: dict[Slot, None] = {}
+        self.stored: dict[Slot, Any] = {}
+        self.touched: set[str] = set()
+        self._handles = {id(value): (slot, value) for slot, value in values.items()}
+        self._lent: list[tuple[str, Any, list[Any]]] = []
+        self._trace = get_opaque_trace_state()
+
+    def read(self, name: str) -> Any:
+        tree = jax.tree.map(self._value_of, self._layout.attributes[name])
+        self._lent.append((name, tree, jax.tree.leaves(tree)))
+        return tree
+
+    def _value_of(self, leaf: Any) -> Any:
+        if not isinstance(leaf, Slot):
+            return leaf
+        if leaf.is_number:
+            return leaf.example
+        if leaf not in self.stored:
+            self.read_first[leaf] = None
+        return self._values[leaf]
+
+    def assign(self, name: str, value: Any) -> None:
+        if name not in self._layout.attributes:
+            raise ProgramError(
+                f"{self._title} assigns to self.{name}, which is not a global; give it a first value in the class "
+                f"body. {unknown_name('global', name, self._layout.attributes)}"
+            )
+        self._store_tree(name, self._layout.attributes[name], value)
+        self._lent = [each for each in self._lent if each[0] != name]
+
+    def store_global(self, target: Any, value: Any) -> None:
+        def slot_of(leaf: Any) -> Slot:
+            if id(leaf) not in self._handles:
+                raise ProgramError(
+                    f"{self._title}: store_global needs a global first, such as self._x, and was given {leaf!r:.60}"
+                )
+            return self._handles[id(leaf)][0]
+
+        slots = jax.tree.map(slot_of, target)
+        self._store_tree(", ".join(slot.path for slot in jax.tree.leaves(slots)[:3]), slots, value)
+
+    def _store_tree(self, name: str, slots: Any, value: Any) -> None:
+        if get_opaque_trace_state() != self._trace:
+            raise ProgramError(
+                f"{self._title} stores to {name} inside a kernel or a JAX transformation such as cond or scan, where "
+                "the store would be lost or unconditional; return the value from there, and store it in the method"
+            )
+        tree: Any = jax.tree.structure(slots)
+        try:
+            leaves = tree.flatten_up_to(value)
+        except (TypeError, ValueError):
+            raise ProgramError(
+                f"{self._title} cannot store to {name}: its structure is {tree}, and the value's is "
+                f"{jax.tree.structure(value)}"
+            ) from None
+        for target, leaf in zip(jax.tree.leaves(slots), leaves, strict=True):
+            if isinstance(target, Slot):
+                self._store(target, leaf)
+            elif leaf is not target:
+                raise ProgramError(f"{self._title} cannot store to {name}: its {target!r:.60} is not an array")
+
+    def _store(self, slot: Slot, value: Any) -> None:
+        if not slot.mutable:
+            raise ProgramError(f"{self._title} cannot store to {slot.path}: it was exported with mutable=False")
+        if slot.is_number:
+            if value is slot.example:
+                return
+            slot.is_number = False
+            raise Retrace
+        # A copy is a new object, so that store_global can tell this global from wherever the value came from.
+        handle = jnp.copy(self._fitted(slot, value))
+        self._values[slot] = self.stored[slot] = handle
+        self._handles[id(handle)] = slot, handle
+
+    def _fitted(self, slot: Slot, value: Any) -> Any:
+        refusal = f"{self._title} cannot store to {slot.path}, which is {slot.declared}"
+        if type(value) in NUMBERS:
+            value = adapt(value, slot.dtype)
+            dtype = value.dtype
+        elif not has_type(value):
+            raise ProgramError(f"{refusal}: {value!r:.60} is not an array")
+        else:
+            typed = jax.typeof(value)
+            adapts = typed.weak_type and jnp.result_type(value, slot.dtype) == slot.dtype
+            dtype = slot.dtype if adapts else typed.dtype
+        if dtype != slot.dtype or not slot.declared.admits(value.shape):
+            what, fix = (
+                ("dtype", f"convert it with .astype({slot.dtype.name!r})")
+                if slot.declared.admits(value.shape)
+                else ("shape", 'a global keeps its shape, unless it is declared with a named size, as in f32["n,4"]')
+            )
+            raise ProgramError(
+                f"{refusal}: the value has the wrong {what}, {dtypes.describe(dtype, value.shape)}; {fix}"
+            )
+        return jnp.asarray(value, slot.dtype)
+
+    def check_nothing_is_lost(self) -> None:
+        for name, tree, leaves in self._lent:
+            if list(map(id, jax.tree.leaves(tree))) != list(map(id, leaves)):
+                raise ProgramError(
+                    f"{self._title} changes self.{name} in place, which stores nothing; assign the whole of it, "
+                    f"as in self.{name} = {{**self.{name}, key: value}}"
+                )
+
+
+def store_global(global_value: Any, new_value: Any) -> None:
+    """Stores to a global, or to any part of a tree of them."""
+    frame = _current.get()
+    if frame is None:
+        raise ProgramError("store_global works only inside a method of a Program")
+    frame.store_global(global_value, new_value)
+
+
+@dataclass(frozen=True, eq=False)
+class PureMethod:
+    """`binding` takes the values of `reads` and then the arguments, and gives the result and the values of `writes`."""
+
+    entry: Entry
+    binding: Binding
+    reads: tuple[Slot, ...]
+    writes: tuple[Slot, ...]
+    in_tree: Any
+    out_tree: Any
+    argument_names: tuple[str, ...]
+    narrowed: tuple[np.dtype | None, ...]  # for each argument that was described by a 64-bit array, that dtype
+    touched: frozenset[str]  # the class's attributes that it uses
+
+
+def trace_method(cls: type, layout: Layout, entry: Entry) -> PureMethod:
+    title, names = f"{cls.__name__}.{entry.export_name}", list(entry.signature.parameters)
+    defaults = loaded(tuple(each.default for each in entry.signature.parameters.values()))
+    paths, in_tree = jax.tree_util.tree_flatten_with_path(defaults)
+    examples = [leaf for _, leaf in paths]
+    titles = [f"{title}: {names[path[0].idx]}{jax.tree_util.keystr(path[1:])}" for path, _ in paths]
+    argument_dtypes = [dtype_of(*each) for each in zip(examples, titles, strict=True)]
+    frames: list[Frame] = []
+
+    def bound(reads: Sequence[Slot]) -> Binding:
+        def pure(*leaves: Any) -> Any:
+            frame = Frame(title, layout, dict(zip(reads, leaves, strict=False)))
+            frames[:] = [frame]
+            result = _run(
+                cls, entry, frame, dict(zip(names, jax.tree.unflatten(in_tree, leaves[len(reads) :]), strict=True))
+            )
+            frame.check_nothing_is_lost()
+            return result, list(frame.stored.values())
+
+        shapes = _shapes([*(slot.example for slot in reads), *examples])
+        typed = zip(shapes, [*(slot.dtype for slot in reads), *argument_dtypes], strict=True)
+        leaves: Any = tuple(jax.ShapeDtypeStruct(*each) for each in typed)
+        wide = any(dtypes.needs_x64(slot.dtype) for slot in layout.globals)
+        return _Binding(pure, {}, jax.tree.structure(leaves), leaves, (), wide=wide)
+
+    # A first trace, with all the state, finds which of it the method reads.
+    survey = bound(layout.globals)
+    with survey.precision():
+        result, _ = jax.eval_shape(survey.function, *survey.leaves)
+    (frame,) = frames
+    narrowed = [
+        each.dtype if each.dtype != dtype else None for each, dtype in zip(examples, argument_dtypes, strict=True)
+    ]
+    reads = tuple(frame.read_first)
+    return PureMethod(
+        entry,
+        bound(reads),
+        reads,
+        tuple(frame.stored),
+        in_tree,
+        jax.tree.structure(result),
+        tuple(titles),
+        tuple(narrowed),
+        frozenset(frame.touched),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Binding(Binding):
+    wide: bool = False  # 64-bit state needs JAX's 64-bit mode even in a method that only stores to it
+
+    def precision(self) -> Any:
+        return jax.enable_x64(True) if self.wide else super().precision()
+
+
+def _run(cls: type, entry: Entry, frame: Frame, arguments: dict[str, Any]) -> Any:
+    instance: Any = object.__new__(cls)
+    vars(instance)[FRAME] = frame
+    parameters = entry.signature.parameters
+    positional = [arguments.pop(name) for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY]
+    token = _current.set(frame)
+    try:
+        return entry.callable(*[instance][: entry.is_method], *positional, **arguments, **entry.static)
+    finally:
+        _current.reset(token)
+
+
+def _shapes(examples: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Within one method, a size's name means the same size in every argument and global."""
+    every = [size for leaf in examples for size in dims_of(leaf)]
+    scope = next((size.scope for size in every if jax.export.is_symbolic_dim(size)), jax.export.SymbolicScope())
+    unnamed = (f"unnamed{number}" for number in itertools.count())
+
+    def symbol(text: str) -> Any:
+        return jax.export.symbolic_shape(text, scope=scope)[0]
+
+    sizes = {name: symbol(name) for size in every for name in size_names(size)}
+
+    def resolved(size: Any) -> Any:
+        if jax.export.is_symbolic_dim(size):
+            return symbol(str(size))
+        return symbol(next(unnamed)) if size < 0 else size
+
+    return [
+        leaf.shape_at(sizes) if isinstance(leaf, Spec) else tuple(map(resolved, dims_of(leaf))) for leaf in examples
+    ]

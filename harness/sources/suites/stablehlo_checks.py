@@ -1,0 +1,184 @@
+"""Lifts the inputs and expected values out of a StableHLO test, so that the inputs arrive at run time."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from harness.core import dtypes
+from harness.core.errors import StageError, UsageError
+from harness.core.outcome import Stage, Verdict
+from harness.core.text import decode_text
+from harness.core.trial import Allowances
+from harness.ir import forms, mlir
+from harness.oracle.numerics import stated_allowance
+
+_PART_SEPARATOR = re.compile(r"^// -----\s*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A kind of comparison. With neither bound, the dtype's floor applies."""
+
+    exact: bool = False
+    ulps: int | None = None
+    atol: float | None = None
+
+    def allowance(self, expected: np.ndarray) -> np.ndarray | None:
+        if self.exact or not dtypes.is_inexact(expected.dtype):
+            return None
+        rtol = None if self.ulps is None else self.ulps * float(dtypes.float_info(expected.dtype).eps)
+        return stated_allowance(expected, rtol, self.atol)
+
+
+# As StableHLO's interpreter applies them. The check dialect's own operations have tighter defaults.
+_CUSTOM_CALLS = {
+    "check.eq": Check(atol=1e-4),
+    "check.expect_eq": Check(exact=True),
+    "check.expect_close": Check(ulps=3),
+    "check.expect_almost_eq": Check(atol=1e-3),
+}
+_OPERATIONS = {
+    "check.expect_eq": Check(exact=True),
+    "check.expect_close": Check(ulps=1),
+    "check.expect_almost_eq": Check(atol=1e-4),
+}
+
+
+@dataclass(frozen=True)
+class Lifted:
+    module: str
+    inputs: tuple[np.ndarray, ...] = ()
+    expected: tuple[np.ndarray, ...] = ()
+    checks: tuple[Check, ...] = ()  # one for each output
+
+    def allowances(self) -> Allowances:
+        return [check.allowance(value) for check, value in zip(self.checks, self.expected, strict=True)]
+
+
+def lift(data: bytes, name: str) -> Lifted:
+    try:
+        with mlir.parsed(_source(data), may_grow=False) as module:
+            return _lift(module)
+    except UsageError as error:
+        if "runtime boundary" in str(error):
+            raise StageError(Verdict.SKIPPED, Stage.EXPORT, str(error)) from None
+        raise UsageError(f"{name}: {error}") from None
+
+
+def _source(data: bytes) -> str:
+    if not data.strip():
+        raise UsageError("the file is empty")
+    if data.startswith(forms.BYTECODE):
+        return forms.decode(data)[0]
+    try:
+        text = decode_text(data)
+    except UnicodeDecodeError:
+        raise UsageError("not MLIR: it is neither text nor MLIR bytecode") from None
+    # The quantized tests keep their own program in one part, among unrelated ones for the interpreter.
+    parts = _PART_SEPARATOR.split(text)
+    mains = [part for part in parts if "@main" in part]
+    if len(parts) > 1 and len(mains) != 1:
+        raise UsageError(
+            f"it has {len(parts)} parts, {len(mains)} of them with a @main; give each program its own file"
+        )
+    return mains[0] if mains else text
+
+
+def _lift(module: Any) -> Lifted:
+    ir, functions = mlir.bindings(module), mlir.functions(module)
+    if "main" not in functions and len(functions) == 1:
+        ir.SymbolTable.set_symbol_name(*functions.values(), "main")
+        functions = mlir.functions(module)
+    if "main" not in functions:
+        raise UsageError("it has no function @main" if functions else "the module is empty: it has no function")
+    main = functions["main"]
+    block = mlir.entry_block(main)
+    checks = [(op, kind) for op in mlir.children(main) if (kind := _kind_of_check(op))]
+    if not checks:
+        return Lifted(mlir.to_text(module))
+    if len(block.arguments):
+        raise UsageError("@main has both arguments and checks; give it .npy files, or constants for inputs")
+    actual, expected = zip(*(_sides(op, functions) for op, _ in checks), strict=True)
+    old_return = mlir.children(main)[-1]
+    with ir.InsertionPoint(old_return):
+        ir.Operation.create("func.return", operands=list(actual))
+    old_return.erase()
+    for operation, _ in checks:
+        for result in operation.results:
+            _erase_users(result)
+        operation.erase()
+    inputs = []
+    for operation in mlir.children(main):
+        is_source = operation.name == "stablehlo.constant" or _callee(operation) in ("inputs", "expected")
+        if is_source and _is_input(operation, functions):
+            for result in [each for each in operation.results if list(each.uses)]:
+                inputs.append(_constant(result, functions))
+                result.replace_all_uses_with(block.add_argument(result.type, ir.Location.unknown()))
+        if is_source and not any(list(result.uses) for result in operation.results):
+            operation.erase()
+    mlir.refresh_function_type(main)
+    mlir.drop_dead_functions(module)
+    return Lifted(mlir.to_text(module), tuple(inputs), expected, tuple(kind for _, kind in checks))
+
+
+def _erase_users(value: Any) -> None:
+    while uses := list(value.uses):
+        user = uses[0].owner.operation
+        for result in user.results:
+            _erase_users(result)
+        user.erase()
+
+
+def _kind_of_check(operation: Any) -> Check | None:
+    target = mlir.custom_call_target(operation)
+    name, known = (target, _CUSTOM_CALLS) if target else (operation.name.removesuffix("_const"), _OPERATIONS)
+    if not name.startswith("check."):
+        return None
+    if name not in known:
+        raise UsageError(f"{name} is a kind of check that this reader does not know")
+    if "tolerance" in operation.attributes:
+        return Check(atol=operation.attributes["tolerance"].value)
+    if "max_ulp_difference" in operation.attributes:
+        return Check(ulps=operation.attributes["max_ulp_difference"].value)
+    return known[name]
+
+
+def _sides(check: Any, functions: dict[str, Any]) -> tuple[Any, np.ndarray]:
+    """The computed value, and the array that it is compared with."""
+    if len(check.operands) == 1:
+        return check.operands[0], mlir.value_attribute(check, check.operands[0].type)
+    actual, expected = check.operands
+    if mlir.custom_call_target(check) == "check.eq" and _constant_op(expected, functions) is None:
+        actual, expected = expected, actual
+    return actual, _constant(expected, functions)
+
+
+def _callee(operation: Any) -> str | None:
+    return operation.attributes["callee"].value if operation.name == "func.call" else None
+
+
+def _is_input(source: Any, functions: dict[str, Any]) -> bool:
+    """What @inputs returns or, in a file without it, every constant but those that may be sizes or initial values."""
+    if "inputs" in functions:
+        return _callee(source) == "inputs"
+    return (
+        source.name == "stablehlo.constant"
+        and source.results[0].type.rank > 0
+        and "quant" not in str(source.results[0].type)
+    )
+
+
+def _constant_op(value: Any, functions: dict[str, Any]) -> Any:
+    operation = mlir.defining_op(value)
+    if operation is not None and (callee := _callee(operation)):
+        return _constant_op(mlir.children(functions[callee])[-1].operands[value.result_number], functions)
+    return operation if operation is not None and operation.name == "stablehlo.constant" else None
+
+
+def _constant(value: Any, functions: dict[str, Any]) -> np.ndarray:
+    operation = _constant_op(value, functions)
+    if operation is None:
+        raise UsageError("an input or an expected value is computed, not a constant")
+    return mlir.constant_array(operation)

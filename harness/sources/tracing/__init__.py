@@ -1,0 +1,1 @@
+"""From a user's JAX function to StableHLO."""

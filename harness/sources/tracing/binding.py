@@ -1,0 +1,133 @@
+"""A user's function with its static values filled in and its arguments flattened."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from harness.core import dtypes
+from harness.core.case import Lazy
+from harness.core.errors import UsageError, unknown_name
+from harness.core.spec import ElementType, Spec
+
+_PYTHON_SCALARS = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    function: Callable[..., Any]
+    static: Mapping[str, Any]
+    tree: Any  # of the tuple of run-time arguments
+    leaves: tuple[Spec | np.ndarray, ...]
+    parameters: tuple[str, ...]  # the name of each run-time argument
+    weak: frozenset[int] = frozenset()  # leaves that were Python numbers, which adapt to the other operand's dtype
+    static_positions: Mapping[int, str] | None = None  # static values that stand before a run-time argument
+
+    def call(self, leaves: Sequence[Any], function: Callable[..., Any] | None = None) -> Any:
+        """Calls the function, or a reference with the same parameters."""
+        arguments, keywords = list(self.tree.unflatten(leaves)), dict(self.static)
+        for position, name in sorted((self.static_positions or {}).items()):
+            arguments.insert(position, keywords.pop(name))
+        return (function or self.function)(*arguments, **keywords)
+
+    @property
+    def leaf_names(self) -> list[str]:
+        paths = jax.tree_util.tree_flatten_with_path(self.tree.unflatten(range(len(self.leaves))))[0]
+        return [self.parameters[path[0].idx] + jax.tree_util.keystr(path[1:]) for path, _ in paths]
+
+    @property
+    def size_names(self) -> list[str]:
+        return list(dict.fromkeys(name for leaf in self.leaves if isinstance(leaf, Spec) for name in leaf.size_names))
+
+    def precision(self) -> contextlib.AbstractContextManager[Any]:
+        """JAX's 64-bit mode if an argument needs it: JAX would otherwise narrow it without a word."""
+        wide = any(dtypes.needs_x64(leaf.dtype) for leaf in self.leaves)
+        return jax.enable_x64(True) if wide else contextlib.nullcontext()
+
+    def abstract(self, sizes: Mapping[str, Any]) -> list[jax.ShapeDtypeStruct]:
+        return [
+            jax.ShapeDtypeStruct(
+                leaf.shape_at(sizes) if isinstance(leaf, Spec) else leaf.shape, leaf.dtype, weak_type=i in self.weak
+            )
+            for i, leaf in enumerate(self.leaves)
+        ]
+
+    def with_hashable_statics(self) -> "Binding":
+        """Lists and arrays as tuples, for a function that hands them to jax.jit as static arguments."""
+        return replace(self, static={name: _hashable(value) for name, value in self.static.items()})
+
+
+def bind(function: Callable[..., Any], arguments: Sequence[Any], static: Mapping[str, Any]) -> Binding:
+    loaded = jax.tree.map(lambda leaf: leaf.load() if isinstance(leaf, Lazy) else leaf, tuple(arguments))
+    parameters, static_positions = match_parameters(function, len(loaded), static)
+    paths, tree = jax.tree_util.tree_flatten_with_path(loaded)
+    leaves = tuple(_leaf(value, parameters[path[0].idx]) for path, value in paths)
+    weak = frozenset(i for i, (_, value) in enumerate(paths) if type(value) in (int, float, complex))
+    return Binding(function, static, tree, leaves, parameters, weak, static_positions)
+
+
+def match_parameters(
+    function: Callable[..., Any], count: int, static: Mapping[str, Any]
+) -> tuple[tuple[str, ...], dict[int, str]]:
+    """Gives the run-time arguments, in order, to the parameters that are not static."""
+    try:
+        declared = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return tuple(f"args[{i}]" for i in range(count)), {}
+    kinds = {parameter.kind for parameter in declared}
+    if inspect.Parameter.VAR_KEYWORD not in kinds:
+        for name in static.keys() - {parameter.name for parameter in declared}:
+            raise unknown_name("static argument", name, (parameter.name for parameter in declared))
+    names: list[str] = []
+    static_positions = {}
+    for position, parameter in enumerate(declared):
+        if parameter.name in static:
+            if parameter.kind in _POSITIONAL and (len(names) < count or parameter.kind is parameter.POSITIONAL_ONLY):
+                static_positions[position] = parameter.name
+        elif parameter.kind in _POSITIONAL and len(names) < count:
+            names.append(parameter.name)
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            names += [f"{parameter.name}[{i}]" for i in range(count - len(names))]
+        elif parameter.kind is not parameter.VAR_KEYWORD and parameter.default is parameter.empty:
+            raise UsageError(
+                f'the parameter {parameter.name!r} has no value: give it a spec such as f32["4"], '
+                f"or {how_to_declare(parameter.name)}"
+            )
+    if len(names) < count:
+        raise UsageError(f"{count} arguments were given, and the function has room for {len(names)}; remove some")
+    return tuple(names), static_positions
+
+
+def how_to_declare(name: str) -> str:
+    return f'declare it static: static={{"{name}": [value]}} in @case, or {name}=value in harness.export'
+
+
+def _leaf(value: Any, parameter: str) -> Spec | np.ndarray:
+    if isinstance(value, Spec):
+        return value
+    if isinstance(value, ElementType):
+        raise UsageError(f'the argument {parameter!r} needs a shape, as in {value}["2,3"], or {value}[""] for a scalar')
+    if isinstance(value, jax.ShapeDtypeStruct):
+        return ElementType(np.dtype(value.dtype))[tuple(value.shape)]
+    if type(value) in _PYTHON_SCALARS:
+        fits = not isinstance(value, int) or abs(value) < 2**31
+        return np.asarray(value, _PYTHON_SCALARS[type(value)] if fits else np.int64)
+    if not hasattr(value, "dtype") or isinstance(value, type):
+        raise UsageError(f"the argument {parameter!r} holds {value!r}, not an array; {how_to_declare(parameter)}")
+    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        raise UsageError(f"the argument {parameter!r} is a typed key; pass jax.random.key_data(key) and wrap it inside")
+    array = np.asarray(value)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False) if array.dtype.byteorder == ">" else array
+    dtypes.mlir_name(array.dtype)
+    return array
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, np.ndarray | jax.Array):
+        value = value.tolist()
+    return tuple(map(_hashable, value)) if type(value) in (list, tuple) else value

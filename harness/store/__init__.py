@@ -1,0 +1,1 @@
+"""Runs, failure folders and bundles as files on disk."""

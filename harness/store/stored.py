@@ -1,0 +1,210 @@
+"""Reads stored runs, whatever a kill, a full disk or a later release left there."""
+
+import codecs
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypedDict, TypeVar
+
+from harness.core.errors import UsageError
+from harness.core.result import RESULT_FORMAT, Result
+from harness.store.runs import BENCHMARKS_FILE, RESULTS_FILE, RUN_FILE, RUN_FORMAT
+
+_Item = TypeVar("_Item")
+_FACT_TYPES = {
+    **dict.fromkeys(("versions", "machine"), dict),
+    **dict.fromkeys(("devices", "flags", "partial", "arguments", "selection"), list),
+}
+
+
+class _Versioned(TypedDict):
+    format: int
+
+
+class DamagedRun(UsageError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"the run {path.parent} is damaged: {path.name} {cause}")
+
+
+class NewerFormat(UsageError):
+    def __init__(self, path: Path, found: int, newest: int) -> None:
+        super().__init__(f"{path} has format {found}, and this harness reads up to format {newest}; upgrade harness")
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """run.json. Any field may be missing from `fields`; the properties have defaults."""
+
+    folder: Path
+    fields: Mapping[str, Any]
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def started(self) -> datetime | None:
+        try:
+            time = datetime.fromisoformat(self.fields["started"])
+            return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            return None
+
+    @property
+    def versions(self) -> Mapping[str, Any]:
+        return self.fields.get("versions", {})
+
+    @property
+    def machine(self) -> Mapping[str, Any]:
+        return self.fields.get("machine", {})
+
+    @property
+    def machine_id(self) -> str:
+        """Timings compare only between runs that share it."""
+        return str(self.machine.get("id") or ", ".join(f"{value}" for _, value in sorted(self.machine.items())))
+
+    @property
+    def devices(self) -> dict[str, Mapping[str, Any]]:
+        return {str(each["name"]): each for each in self.fields.get("devices", ()) if _is_named(each)}
+
+    @property
+    def partial(self) -> list[str]:
+        """Why the run does not cover everything; empty if it does."""
+        reasons = [str(reason) for reason in self.fields.get("partial", ())]
+        if (shard := self.fields.get("shard")) and not any(str(shard) in reason for reason in reasons):
+            reasons.append(f"shard {shard}")
+        if (status := self.fields.get("status", "finished")) != "finished":
+            reasons.append("still running, or killed" if status == "running" else str(status))
+        return reasons
+
+
+@dataclass(frozen=True)
+class StoredRun(RunFacts):
+    results: list[Result]
+    is_torn: bool  # whether the last line was cut short
+
+    @property
+    def is_finished(self) -> bool:
+        return self.fields.get("status", "finished") == "finished" and not self.is_torn
+
+    @property
+    def partial(self) -> list[str]:
+        return super().partial + (["its last line was cut short"] if self.is_torn else [])
+
+
+def _is_named(device: object) -> bool:
+    return isinstance(device, dict) and "name" in device
+
+
+def _bytes_of(path: Path) -> bytes:
+    try:
+        return path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise DamagedRun(path, f"cannot be read ({error.strerror})") from None
+
+
+def _check_format(path: Path, record: object, newest: int) -> None:
+    if not isinstance(record, dict):
+        raise ValueError("it is not an object")
+    found = record.get("format", 1)
+    if type(found) is not int or found < 1:
+        raise ValueError(f"its format is {found!r}")
+    if found > newest:
+        raise NewerFormat(path, found, newest)
+
+
+def read_facts(folder: Path) -> RunFacts:
+    if not any((folder / name).exists() for name in (RUN_FILE, RESULTS_FILE, BENCHMARKS_FILE)):
+        hint = "give one of the folders in its runs/" if (folder / "runs").is_dir() else f"it has no {RESULTS_FILE}"
+        raise UsageError(f"{folder} is not a run's folder: {hint if folder.is_dir() else 'there is no such folder'}")
+    path = folder / RUN_FILE
+    try:
+        fields = json.loads(_bytes_of(path)) if path.exists() else {}
+        _check_format(path, fields, RUN_FORMAT)
+    except UsageError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise DamagedRun(path, f"is not valid ({error})") from None
+    for name, kind in _FACT_TYPES.items():
+        if name in fields and not isinstance(value := fields[name], kind):
+            fields[name] = kind() if not value else [value] if kind is list else {"name": value}
+    return RunFacts(folder, fields)
+
+
+def read_lines(path: Path, newest: int, parse: Callable[[dict[str, Any]], _Item]) -> tuple[list[_Item], bool]:
+    """A file of JSON lines, and whether its last line was cut short. `parse` raises if a line is not valid."""
+    lines = _bytes_of(path).rstrip(b"\0 \r\n").decode(errors="replace").split("\n")
+    items = []
+    for number, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line)
+            _check_format(path, record, newest)
+            items.append(parse(record))
+        except NewerFormat:
+            raise
+        except json.JSONDecodeError:
+            if number == len(lines) and line.startswith("{"):
+                return items, True
+            if line.strip():
+                raise DamagedRun(path, f"line {number} is not JSON") from None
+        except KeyError as error:
+            raise DamagedRun(path, f"line {number} lacks the field {error}") from None
+        except (TypeError, ValueError, RecursionError) as error:
+            raise DamagedRun(path, f"line {number} is not valid: {error}") from None
+    return items, False
+
+
+def _read_results(path: Path) -> tuple[list[Result], bool]:
+    """msgspec is five times faster on a clean file. Anything else is read line by line, which can say what is wrong."""
+    import msgspec
+
+    data = _bytes_of(path)
+    with contextlib.suppress(ValueError, RecursionError, msgspec.MsgspecError):
+        if all(line["format"] == RESULT_FORMAT for line in msgspec.json.Decoder(_Versioned).decode_lines(data)):
+            return msgspec.json.Decoder(Result).decode_lines(data), False
+    return read_lines(path, RESULT_FORMAT, Result.from_json)
+
+
+def read_run(folder: Path) -> StoredRun:
+    """Raises DamagedRun, NewerFormat or, for a folder that is no run, UsageError. Of two results for one case on one
+    device, the later counts."""
+    facts = read_facts(folder)
+    if not (folder / RESULTS_FILE).exists() and not (folder / BENCHMARKS_FILE).exists():
+        raise DamagedRun(folder / RESULTS_FILE, "is missing")
+    results, is_torn = _read_results(folder / RESULTS_FILE)
+    return StoredRun(folder, facts.fields, list({(r.id, r.device): r for r in results}.values()), is_torn)
+
+
+def readable(
+    folders: Iterable[Path], read: Callable[[Path], _Item], skip: Callable[[UsageError], None]
+) -> Iterator[_Item]:
+    """What `read` gives for each folder. `skip` hears of those that it refuses."""
+    for folder in folders:
+        try:
+            yield read(folder)
+        except UsageError as error:
+            skip(error)
+
+
+def run_folders(results: Path) -> list[Path]:
+    folders = [path for path in sorted(results.glob("runs/*")) if path.is_dir() and not path.name.startswith(".")]
+    if not folders:
+        cause = "holds no runs" if results.is_dir() else "is not a folder"
+        raise UsageError(f"{results} {cause}; give the folder that --results named, which has runs/ in it")
+    return folders
+
+
+def list_runs(results: Path, skip: Callable[[UsageError], None]) -> list[RunFacts]:
+    """The runs in a results folder, oldest first."""
+    runs = sorted(readable(run_folders(results), read_facts, skip), key=lambda run: _natural(run.id))
+    return sorted(runs, key=lambda run: run.started or 0) if all(run.started for run in runs) else runs
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

@@ -1,0 +1,1 @@
+"""One product each, built on the engine. None knows another."""

@@ -1,0 +1,61 @@
+"""Pads a call with zeros up to a bucket's edge, and finds out whether that changes the answer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from harness.core.spec import Spec
+from harness.core.trial import Call
+from harness.oracle.numerics import compare_call
+from harness.run.engine import Engine
+from harness.tools.advisor.workload import Workload
+
+Arrays = Sequence[np.ndarray]
+
+
+def pad(arrays: Arrays, like: Arrays) -> tuple[np.ndarray, ...]:
+    padded = tuple(np.zeros(model.shape, model.dtype) for model in like)
+    for whole, array in zip(padded, arrays, strict=True):
+        whole[tuple(map(slice, array.shape))] = array
+    return padded
+
+
+def cut(arrays: Arrays, like: Arrays) -> list[np.ndarray]:
+    return [np.asarray(array[tuple(map(slice, model.shape))]) for array, model in zip(arrays, like, strict=True)]
+
+
+def padded_call(call: Call, at_edge: Call, label: str) -> Call:
+    """Takes inputs of the edge's shapes, and still expects what the call gives with no padding."""
+    inputs = pad(call.inputs, at_edge.inputs)
+    return replace(call, inputs=inputs, canonical=partial(cut, like=call.expected), label=label)
+
+
+def why_padding_fails(engine: Engine, workload: Workload, length: int, edge: int) -> str | None:
+    """Asks JAX, so that IREE is never blamed for it.
+
+    Zeros do not change the maximum of typical inputs, so inputs that are all of one sign are tried too.
+    """
+    at_edge = engine.trial(workload.at(edge)).calls()[0]
+    assert at_edge.xla_module is not None
+    for sign, inputs in ((0, ""), (-1, " of negative inputs"), (1, " of positive inputs")):
+        for call in engine.trial(workload.with_specs(partial(_signed, sign=sign)).at(length)).calls():
+            where = f"{workload.size}={length}{inputs} padded to {edge}"
+            try:
+                padded = padded_call(call, at_edge, where)
+            except ValueError:
+                return f"padding cannot work: an argument shrinks as {workload.size} grows"
+            outputs = engine.reference.evaluate(at_edge.xla_module(), padded.inputs, workload.case.timeout)
+            if problem := compare_call(padded, outputs).problem:
+                mask = workload.case.mask
+                fix = f"in spite of the mask {mask!r}" if mask else "unless the case supplies a mask (mask=)"
+                return f"padding changes the answer, {fix}. At {where}, {'; '.join(problem.splitlines()[:2])}"
+    return None
+
+
+def _signed(spec: Spec, sign: int) -> Spec:
+    if not sign or spec.bounds or spec.dtype.kind in "bc" or (spec.dtype.kind == "u" and sign < 0):
+        return spec
+    low, high = (1, 100) if spec.dtype.kind in "iu" else (0.5, 2)
+    return replace(spec, bounds=(low, high) if sign > 0 else (-high, -low), edge_values=None)

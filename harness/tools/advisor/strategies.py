@@ -1,0 +1,114 @@
+"""Measures the four strategies at a few lengths, and predicts what each would cost at all of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from harness.core.advice import Advice, Strategy
+from harness.core.errors import UsageError
+from harness.ir.interface import Interface
+from harness.sources.tracing.binding import bind
+from harness.tools.advisor.arithmetic import choose_probes, crossovers, interpolate
+from harness.tools.advisor.buckets import measure_buckets
+from harness.tools.advisor.jobs import ROUNDS, Job, Workbench, member_prefix
+
+PROBES = 8
+_LARGE_MODULE = 24  # sizes
+
+
+class Advisor:
+    def __init__(self, workbench: Workbench, tell: Callable[[str], None]) -> None:
+        self._bench, self._workload, self._tell = workbench, workbench.workload, tell
+        self._lengths, self._counts = list(self._workload.calls), list(self._workload.calls.values())
+
+    def advise(self, probe_count: int = PROBES) -> Advice:
+        """Raises StageError if JAX itself cannot run the case at one of the lengths."""
+        workload, probes = self._workload, choose_probes(self._workload.calls, probe_count)
+        self._tell(
+            f"measuring {workload.name} on {self._bench.target.name} at {workload.size} = {', '.join(map(str, probes))}"
+        )
+        calls = {length: self._bench.calls_at(length) for length in probes}
+        merged = {
+            length: [replace(call, function=member_prefix(i) + call.function) for call in calls[length]]
+            for i, length in enumerate(probes)
+        }
+        # Noise averages out over many single compiles, and a strategy that rests on few must repeat them.
+        alone = {
+            length: self._bench.static_job(length, length, 1 if len(probes) > ROUNDS else ROUNDS) for length in probes
+        }
+        dynamic = Job([workload.dynamic(probes)], lambda: calls, ROUNDS)
+        together = Job([workload.at(length) for length in probes], lambda: merged if len(probes) > 1 else calls)
+        self._bench.interleave([*alone.values(), dynamic, together])
+
+        sound = {length: job for length, job in alone.items() if not job.problem}
+        problem = next((f"{workload.size}={n}: {job.problem}" for n, job in alone.items() if job.problem), None)
+        edges: list[int] = []
+        strategies = [Strategy(name, problem=problem) for name in ("each", "buckets", "module")]
+        if sound:
+            compiles = interpolate({n: job.compile_seconds for n, job in sound.items()}, self._lengths)
+            runs = interpolate({n: job.call_seconds[n] for n, job in sound.items()}, self._lengths)
+            each = Strategy("each", len(self._lengths), float(compiles.sum()), self._workload.mean(runs), problem)
+            self._tell("measuring buckets")
+            buckets, edges = measure_buckets(self._bench, compiles, runs)
+            strategies = [each, buckets, self._module(each, together, probes)]
+        strategies.insert(2, self._dynamic(dynamic))
+        changes = crossovers(strategies)
+        return Advice(
+            workload.id,
+            workload.name,
+            self._bench.target.name,
+            workload.size,
+            tuple(self._lengths),
+            tuple(self._counts),
+            tuple(strategies),
+            next((change.winner for change in changes[::-1] if change.calls <= sum(self._counts)), None),
+            tuple(changes),
+            tuple(edges),
+            tuple(probes),
+            _kernels(list(alone.values()), together),
+            workload.variant,
+        )
+
+    def _dynamic(self, job: Job) -> Strategy:
+        if problem := job.problem or self._refused_length():
+            return Strategy("dynamic", problem=problem)
+        return Strategy(
+            "dynamic", 1, job.compile_seconds, self._workload.mean(interpolate(job.call_seconds, self._lengths))
+        )
+
+    def _refused_length(self) -> str | None:
+        """IREE would run a length that breaks the case's constraints, and give whatever came out."""
+        case, size = self._workload.case, self._workload.size
+        if not case.constraints:
+            return None
+        forward = replace(self._workload, case=replace(case, grad=False)).dynamic(self._lengths[:1])
+        interface, variant = Interface(self._bench.engine.trial(forward).module), case.variants()[0]
+        binding = bind(case.function, case.arguments, variant.static)
+        for length in self._lengths:
+            try:
+                interface.check_shapes(tuple(each.shape for each in binding.abstract({**variant.sizes, size: length})))
+            except UsageError as error:
+                return f"{size}={length}: {error}"
+        return None
+
+    def _module(self, each: Strategy, together: Job, probes: Sequence[int]) -> Strategy:
+        """One module pays the compiler's fixed cost once. Its kernels, and so its calls, are the static ones."""
+        count = len(self._lengths)
+        if not (together.problem or each.problem) and count > len(probes):
+            # The cost of one more size is a small difference between noisy times, so it needs a longer lever.
+            others = [n for n in choose_probes(self._workload.calls, _LARGE_MODULE) if n not in probes]
+            members = [*probes, *others][: max(_LARGE_MODULE, len(probes))]
+            together = Job([self._workload.at(length) for length in members], together.calls)
+            self._bench.interleave([together], 1)
+        if together.problem or each.problem:
+            return Strategy("module", problem=together.problem or each.problem)
+        assert each.compile_seconds is not None
+        built = len(together.subjects)
+        one_more = max(together.compile_seconds - each.compile_seconds / count, 0) / max(built - 1, 1)
+        return Strategy("module", 1, together.compile_seconds + one_more * (count - built), each.call_seconds)
+
+
+def _kernels(alone: Sequence[Job], together: Job) -> dict[str, int]:
+    counts = [job.executables for job in alone if job.executables is not None]
+    if together.executables is None or len(counts) < len(alone):
+        return {}
+    return {"sizes": len(alone), "apart": sum(counts), "together": together.executables}

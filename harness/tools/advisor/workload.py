@@ -1,0 +1,106 @@
+"""A case with one size left to vary, and the lengths at which the user calls it."""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from harness.core.case import Case
+from harness.core.declaration import DECLARATIONS
+from harness.core.errors import UsageError, unknown_name
+from harness.core.spec import Spec
+from harness.core.trial import Subject
+from harness.sources.case_files import SHIPPED_CASES, import_case_file
+from harness.sources.cases import case_subjects
+from harness.sources.guard import describe
+from harness.sources.tracing.binding import match_parameters
+
+
+@dataclass(frozen=True)
+class Workload:
+    id: str  # FILE::CASE
+    name: str
+    case: Case  # with one value for everything but the size
+    size: str
+    calls: Mapping[int, int]  # by length, in order
+
+    @property
+    def variant(self) -> dict[str, Any]:
+        return self.case.variants()[0].to_json()
+
+    def mean(self, at_each_length: np.ndarray) -> float:
+        """Over all the calls."""
+        return float(np.average(at_each_length, weights=np.array(list(self.calls.values()), float)))
+
+    def at(self, length: int) -> Subject:
+        return self._subject(sizes={**self.case.sizes, self.size: (length,)}, constraints=())
+
+    def dynamic(self, lengths: Sequence[int]) -> Subject:
+        return self._subject(dynamic={self.size: tuple(lengths)})
+
+    def _subject(self, **changes: Any) -> Subject:
+        return case_subjects(self.name, replace(self.case, **changes))[0]
+
+    def with_specs(self, change: Callable[[Spec], Spec]) -> "Workload":
+        arguments = jax.tree.map(lambda leaf: change(leaf) if isinstance(leaf, Spec) else leaf, self.case.arguments)
+        return replace(self, case=replace(self.case, arguments=arguments))
+
+
+def find_cases(where: str) -> tuple[str, list[Case]]:
+    """The name and the declarations of FILE::CASE."""
+    file, _, name = where.rpartition("::")
+    if not (file and name):
+        raise UsageError(f"{where!r} is not of the form FILE::CASE, as in cases/lengths.py::chain_distances")
+    path = Path(file).expanduser()
+    if not path.is_file() and path.parts[:1] == ("cases",):
+        path = SHIPPED_CASES.parent / path  # so that the shipped examples work with no checkout
+    if path.suffix != ".py" or not path.is_file():
+        raise UsageError(f"there is no Python file {file}")
+    try:
+        module = import_case_file(path.absolute())
+    except (Exception, SystemExit) as error:
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path.absolute())]
+        raise UsageError(f"cannot import {file}{f':{lines[-1]}' if lines else ''}: {describe(error)}") from None
+    cases = {
+        attribute: declared
+        for attribute, value in vars(module).items()
+        if (declared := [each for each in getattr(value, "__dict__", {}).get(DECLARATIONS, ()) if type(each) is Case])
+    }
+    if (name := name.partition("[")[0]) not in cases:
+        raise unknown_name("case", name, cases)
+    return name, cases[name]
+
+
+def make_workload(where: str, sizes: Mapping[str, Mapping[int, int]]) -> Workload:
+    """The size with several lengths varies. Any other is held at the value given, or else at the case's first."""
+    name, declarations = find_cases(where)
+    varying = [size for size, calls in sizes.items() if len(calls) > 1] or list(sizes)[:1]
+    if len(varying) > 1:
+        raise UsageError(f"only one size can vary: give {varying[1]} a single value")
+    size = varying[0]
+    case = next((each for each in declarations if size in {**each.sizes, **each.dynamic}), declarations[0])
+    declared = {**case.sizes, **case.dynamic}
+    for given in sizes.keys() - declared.keys():
+        raise unknown_name("size", given, declared)
+    if case.refusal:
+        raise UsageError(f"{name} expects a refusal (raises=), so it has no cost to measure")
+    case_subjects(name, case)  # refuses a declaration that is wrong
+    held = {other: tuple(sizes.get(other, values))[:1] for other, values in declared.items() if other != size}
+    static, substitute = ({key: values[:1] for key, values in axes.items()} for axes in (case.static, case.substitute))
+    case = replace(case, sizes=held, dynamic={}, static=static, substitute=substitute, patterns=())
+    workload = Workload(where, name, _with_true_mask(case), size, sizes[size])
+    workload.at(max(workload.calls))  # refuses inputs that are too large
+    return workload
+
+
+def _with_true_mask(case: Case) -> Case:
+    """Every real element is marked, so that the zeros of padding are the only ones that are not."""
+    if case.mask is None:
+        return case
+    at = match_parameters(case.function, len(case.arguments), case.static)[0].index(case.mask)
+    mask = replace(case.arguments[at], bounds=(1, 1), edge_values=None)
+    return replace(case, arguments=(*case.arguments[:at], mask, *case.arguments[at + 1 :]))

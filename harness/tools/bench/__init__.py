@@ -1,0 +1,1 @@
+"""Measures what compiling and running cost."""

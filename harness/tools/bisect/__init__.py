@@ -1,0 +1,1 @@
+"""Finds the build or the flag at which a trial changed."""

@@ -1,0 +1,1 @@
+"""Compiles on one machine, and judges on another that has only the runtime."""

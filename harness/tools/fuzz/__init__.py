@@ -1,0 +1,1 @@
+"""Looks for new bugs with random programs."""

@@ -1,0 +1,1 @@
+"""Shrinks a failure to a minimal module."""

@@ -1,0 +1,305 @@
+"""Shrinks a failing module, step by step, for as long as it fails with the same signature."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from harness.backends.cache import content_key
+from harness.core.errors import StageError, UsageError
+from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.target import Target
+from harness.core.trial import Allowances, Call, Trial
+from harness.ir import edits, resizing
+from harness.ir.edits import Edited
+from harness.ir.ill_defined import why_ill_defined
+from harness.ir.resizing import Resize
+from harness.ir.stateless import initial_state, without_state
+from harness.oracle.numerics import error_ratio, stated_allowance
+from harness.run.engine import Engine
+from harness.run.search import minimise
+from harness.sources.cases import once
+from harness.store.failures import Failure
+
+_GROSS = 1e4  # an error this many times what is allowed is as bad as any
+
+
+@dataclass(frozen=True)
+class Program:
+    text: str  # with locations
+    inputs: tuple[np.ndarray, ...] | None = None  # None: it is only compiled
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The element of a mismatch that is furthest off."""
+
+    output: int
+    index: tuple[int, ...]
+    shape: tuple[int, ...]
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Failing:
+    """A program that was seen to fail."""
+
+    program: Program
+    trial: Trial
+    outcome: Outcome
+
+    @functools.cached_property
+    def worst(self) -> Worst | None:
+        if not self.outcome.actual:
+            return None
+        call = self.trial.calls()[0]
+        found = [
+            Worst(number, tuple(map(int, np.unravel_index(ratio.argmax(), ratio.shape))), ratio.shape, ratio.max())
+            for number, (got, wanted, allowed) in enumerate(
+                zip(self.outcome.actual, call.expected, call.allowances(), strict=False)
+            )
+            if got.size and got.shape == wanted.shape and got.dtype == wanted.dtype
+            for ratio in [error_ratio(got, wanted, allowed)]
+        ]
+        return max((each for each in found if each.ratio > 1), key=lambda each: each.ratio, default=None)
+
+
+def why_irreducible(failure: Failure) -> str | None:
+    outcome = failure.outcome
+    if failure.trial is None or outcome.stage in (Stage.EXPORT, Stage.REFERENCE):
+        return f"it failed at the {outcome.stage} stage, before IREE was at fault"
+    if outcome.stage is Stage.IR:
+        return "it is a failed IR pattern, which an empty module would fail too"
+    if outcome.stage is not Stage.COMPILE and not failure.trial.calls():
+        return "it is the case's own reference= or raises= that disagrees with the program"
+    return None
+
+
+class Reducer:
+    """`best` is always the smallest failing program so far, so the search may be left at any moment."""
+
+    def __init__(self, engine: Engine, target: Target, failure: Failure, tell: Callable[[str], None]) -> None:
+        assert failure.trial
+        self._engine, self._target, self._tell = engine, target, tell
+        self._outcome, self._original = failure.outcome, failure.trial
+        self._rejected: set[str] = set()
+        self._least_error = 1.0
+        self._step = "fixed the dynamic sizes"
+        self.tried = 0
+        self.best: Failing | None = None
+
+    def run(self) -> None:
+        self._confirm()
+        self._specialise()
+        steps: dict[str, Callable[[], None]] = {
+            "dropped results": self._drop_results,
+            "inlined calls": self._inline,
+            "removed ops": self._remove_operations,
+            "took a branch": self._take_branches,
+            "skipped ops": self._skip_operations,
+            "removed constants": functools.partial(self._remove_operations, constants=True),
+            "shrank shapes": self._shrink_shapes,
+        }
+        before = None
+        while before is not self.best:
+            before = self.best
+            for self._step, step in steps.items():
+                step()
+
+    @property
+    def _program(self) -> Program:
+        assert self.best
+        return self.best.program
+
+    def _confirm(self) -> None:
+        seen = Outcome(Verdict.PASS, Stage.NUMERICS)
+        for program in self._starts():
+            failing = self._judge(program)
+            if failing.outcome.signature == self._outcome.signature:
+                # Otherwise the search could slip from a gross error to some op that is a little off.
+                self._least_error = math.sqrt(min(failing.worst.ratio, _GROSS)) if failing.worst else 1
+                self.best = failing
+                self._tell("confirmed")
+                return
+            seen = failing.outcome if failing.outcome.verdict.is_failure else seen
+        raise UsageError(self._why_unconfirmed(seen))
+
+    def _starts(self) -> Iterator[Program]:
+        """Each function or call in which the failure may lie, as a program of its own."""
+        trial = self._original
+        text = trial.module
+        if trial.located and edits.without_locations(trial.located()) == edits.without_locations(text):
+            text = trial.located()  # unless the module was edited since
+        if self._outcome.stage is Stage.COMPILE:
+            for entry in edits.public_functions(text):
+                alone = edits.as_main(text, entry)
+                if trial.stateful:
+                    yield Program(without_state(alone).text)
+                yield Program(alone)
+        elif trial.stateful:
+            state = initial_state(text)
+            for call in trial.calls():  # an earlier call may have left a wrong state
+                pure = without_state(edits.as_main(text, call.function))
+                inputs = (*call.inputs, *(state[name] for name in pure.reads))
+                yield Program(pure.text, inputs)
+                outputs = self._engine.reference.evaluate(self._static(pure.text, inputs), inputs)
+                state.update(zip(pure.writes, outputs[len(call.expected) :], strict=True))
+        else:
+            call = trial.calls()[-1]
+            yield Program(edits.as_main(text, call.function), call.inputs)
+
+    def _why_unconfirmed(self, seen: Outcome) -> str:
+        is_compile_only = self._outcome.stage is Stage.COMPILE
+        whole = self._engine.check(
+            replace(self._original, calls=list) if is_compile_only else self._original, self._target
+        )
+        if whole.signature != self._outcome.signature:
+            now = f"ends in {whole.signature}" if whole.verdict.is_failure else "passes"
+            return f"the failure does not come again. It was {self._outcome.signature}, and now the module {now}"
+        if seen.verdict.is_failure:
+            return (
+                f"it cannot be reduced: on its own, the function ends in {seen.verdict} at {seen.stage}: {seen.message}"
+            )
+        if self._original.stateful or is_compile_only:
+            return "it cannot be reduced: no one function fails alone. Report the folder as it is, with its run.sh"
+        return (
+            "IREE agrees with XLA on this module, so there is no wrong op to find. What differs is the "
+            "stored expected value: look at the case's reference=, or at JAX's export"
+        )
+
+    def _judge(self, program: Program) -> Failing:
+        self.tried += 1
+        module, inputs = edits.without_locations(program.text), program.inputs
+        trial = Trial(
+            module,
+            once(lambda: [] if inputs is None else [self._call(module, inputs)]),
+            located=lambda: program.text,
+            doubt=lambda: Outcome(Verdict.ERROR, Stage.REFERENCE, why) if (why := why_ill_defined(module)) else None,
+            tolerance=self._original.tolerance,
+        )
+        return Failing(program, trial, self._engine.check(trial, self._target))
+
+    def _static(self, text: str, inputs: Sequence[np.ndarray]) -> str:
+        try:
+            return edits.without_locations(resizing.specialised(text, [array.shape for array in inputs]))
+        except UsageError as error:
+            raise StageError(Verdict.ERROR, Stage.REFERENCE, str(error)) from None
+
+    def _call(self, module: str, inputs: tuple[np.ndarray, ...]) -> Call:
+        reference, static = self._engine.reference, self._static(module, inputs)
+        expected = reference.evaluate(static, inputs)
+
+        def allowances() -> Allowances:
+            if self._original.tolerance != (None, None):
+                return [stated_allowance(value, *self._original.tolerance) for value in expected]
+            return reference.allowances(static, inputs, expected, expected)
+
+        return Call(inputs, tuple(expected), tuple(f"result[{i}]" for i in range(len(expected))), once(allowances))
+
+    def _accept(self, make: Callable[[], Program]) -> bool:
+        """Keeps the candidate if it is valid and fails in the same way."""
+        try:
+            program = make()
+            key, current = _key(program), _key(self._program)
+        except (UsageError, StageError):
+            return False
+        if key == current or key in self._rejected:
+            return False
+        failing = self._judge(program)
+        is_same = failing.outcome.signature == self._outcome.signature
+        if not is_same or (failing.worst and failing.worst.ratio < self._least_error):
+            self._rejected.add(key)
+            return False
+        self.best = failing
+        self._tell(self._step)
+        return True
+
+    def _accept_edit(self, base: Program, edit: Callable[..., Edited], *arguments: object) -> bool:
+        def make() -> Program:
+            edited = edit(base.text, *arguments)
+            if base.inputs is None:
+                return Program(edited.text)
+            values = list(base.inputs)
+            if edited.feeder:
+                values += self._engine.reference.evaluate(self._static(edited.feeder, values), values)
+            return Program(edited.text, tuple(values[source] for source in edited.sources))
+
+        return self._accept(make)
+
+    def _specialise(self) -> None:
+        base, calls = self._program, self._original.calls()
+        inputs = calls[0].inputs if base.inputs is None and calls else base.inputs
+        if inputs is not None and len(inputs) == len(resizing.argument_shapes(base.text)):
+            self._accept(lambda: replace(base, text=resizing.specialised(base.text, [each.shape for each in inputs])))
+
+    def _drop_results(self) -> None:
+        base = self._program
+        results = range(edits.count_results(base.text))
+        minimise(results, lambda kept: self._accept_edit(base, edits.keep_results, kept))
+
+    def _inline(self) -> None:
+        if not self._accept_edit(self._program, edits.inline_calls):
+            calls = range(edits.count_calls(self._program.text))
+            while len(calls) <= 8 and any(self._accept_edit(self._program, edits.inline_calls, i) for i in calls):
+                calls = range(edits.count_calls(self._program.text))
+
+    def _remove_operations(self, constants: bool = False) -> None:
+        base = self._program
+        every = edits.removable_operations(base.text, constants)
+
+        def suffices(kept: Sequence[int]) -> bool:
+            return self._accept_edit(base, edits.remove_operations, set(every) - set(kept))
+
+        minimise(every, suffices)
+
+    def _take_branches(self) -> None:
+        base = self._program
+        any(self._accept_edit(base, edits.take_branch, *branch) for branch in edits.branches(base.text))
+
+    def _skip_operations(self) -> None:
+        base = self._program
+        every = range(edits.count_skippable(base.text))
+
+        def suffices(kept: Sequence[int]) -> bool:
+            return self._accept_edit(base, edits.skip_operations, set(every) - set(kept))
+
+        if every and not suffices([]):
+            minimise(every, suffices)
+
+    def _shrink_shapes(self) -> None:
+        while any(self._accept(functools.partial(_resized, self._program, each)) for each in self._resizes()):
+            pass
+
+    def _resizes(self) -> Iterator[Resize]:
+        """Large sizes first, and for each the boldest cut first. The data that is kept holds the worst element."""
+        assert self.best
+        shapes, worst = resizing.shapes(self._program.text), self.best.worst
+        for old in sorted({size for shape in shapes for size in shape if size > 1}, reverse=True):
+            repeats = {i for shape in shapes if shape.count(old) > 1 for i, size in enumerate(shape) if size == old}
+            for axis in [None, *sorted(repeats)]:
+                places = zip(worst.index, worst.shape, strict=True) if worst else ()
+                at = next((i for n, (i, size) in enumerate(places) if size == old and axis in (None, n)), 0)
+                half = (old + 1) // 2
+                for new in dict.fromkeys(size for size in (1, 2, half, min(old, 8) - 1) if size < old):
+                    ends = (0, old - new) if new == half and self._program.inputs else ()
+                    for start in dict.fromkeys([min(at, old - new), *ends]):
+                        yield Resize(old, new, axis, start)
+
+
+def _key(program: Program) -> str:
+    return content_key(edits.without_locations(program.text), program.inputs)
+
+
+def _resized(base: Program, resize: Resize) -> Program:
+    text = resizing.resized(base.text, resize)
+    if base.inputs is None:
+        return Program(text)
+    arrays = list(map(resize.crop, base.inputs, resizing.argument_shapes(base.text)))
+    if "stablehlo.scatter" in text:
+        # An index that was in bounds must stay so, or the search would slip to another bug.
+        for array in arrays:
+            if array.dtype.kind in "iu":
+                array[(array >= resize.new) & (array < resize.old)] = resize.new - 1
+    return Program(text, tuple(arrays))

@@ -1,0 +1,78 @@
+"""Reduces the failure in a folder, and writes what comes of it there."""
+
+import math
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from harness.core.errors import UsageError
+from harness.core.outcome import Stage
+from harness.ir import culprits, edits, resizing
+from harness.run.engine import Engine
+from harness.run.reproducer import origin_of, reproducer_files, target_of
+from harness.run.search import Ending, budget
+from harness.store.atomic import write_atomically, write_folder
+from harness.store.failures import Failure
+from harness.tools.reduce.bug_report import bug_report
+from harness.tools.reduce.reducer import Failing, Reducer, why_irreducible
+
+REDUCED_FILE = "reduced.mlir"
+REPORT_FILE = "report.md"
+REDUCED_FOLDER = "reduced"
+
+
+def reduce_folder(
+    folder: Path, failure: Failure, engine: Engine, seconds: float, tell: Callable[[str], None]
+) -> Ending:
+    if reason := why_irreducible(failure):
+        raise UsageError(f"there is nothing to reduce in {folder}: {reason}")
+    assert failure.trial
+    started, original = time.monotonic(), failure.trial.module
+    before = edits.count_operations(original)
+
+    def keep(step: str) -> None:
+        assert reducer.best
+        module = reducer.best.trial.module
+        write_atomically(folder / REDUCED_FILE, module)
+        largest = max((math.prod(map(abs, (max(size, -1) for size in s))) for s in resizing.shapes(module)), default=0)
+        size = f"{edits.count_operations(module)} ops, largest value {largest} elements"
+        tell(f"{time.monotonic() - started:6.1f} s  candidate {reducer.tried:3}  {size}  ({step})")
+
+    target = target_of(engine, failure.origin, needs_device=failure.outcome.stage is not Stage.COMPILE)
+    reducer = Reducer(engine, target, failure, keep)
+    with budget(seconds) as ending:
+        reducer.run()
+    why = "the time ran out" if ending.out_of_time else "it was interrupted"
+    if reducer.best is None:
+        if not (folder / REDUCED_FILE).exists():
+            write_atomically(folder / REDUCED_FILE, original)
+        tell(f"nothing was reduced: {why} before the failure came again")
+        return ending
+    after = edits.count_operations(reducer.best.trial.module)
+    summary = f"Reduced from {before} to {after} ops in {time.monotonic() - started:.0f} s"
+    summary += f", and perhaps not minimal: {why}." if ending.is_early else "."
+    origin = origin_of(engine, failure.origin.id, failure.origin.case, target, None)
+    reduced = replace(failure, origin=origin, outcome=reducer.best.outcome, trial=reducer.best.trial)
+    _conclude(folder, reduced, reducer.best, summary, not ending.is_early or after == 1, tell)
+    return ending
+
+
+def _conclude(
+    folder: Path, reduced: Failure, best: Failing, summary: str, is_minimal: bool, tell: Callable[[str], None]
+) -> None:
+    # In a minimal program no earlier value is wrong, or the op that follows it could have been removed.
+    text = best.program.text
+    first_wrong = culprits.source_of_result(text, best.worst.output) if best.worst and is_minimal else None
+    remaining = culprits.remaining(text)
+    write_atomically(folder / REDUCED_FILE, best.trial.module)
+    write_atomically(folder / REPORT_FILE, bug_report(reduced, remaining, first_wrong, summary))
+    shutil.rmtree(folder / REDUCED_FOLDER, ignore_errors=True)
+    write_folder(folder / REDUCED_FOLDER, reproducer_files(reduced))
+    tell(summary)
+    if first_wrong:
+        tell(f"first op whose value goes wrong: {first_wrong}")
+    for each in remaining if len(remaining) <= 5 and remaining != [first_wrong] else ():
+        tell(f"remains: {each}")
+    tell(f"module: {folder / REDUCED_FILE}\nreport: {folder / REPORT_FILE}")

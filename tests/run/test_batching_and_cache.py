@@ -1,0 +1,180 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import jax.numpy as jnp
+import numpy as np
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from harness import case, f32, f64
+from harness.backends.cache import Cache
+from harness.backends.iree.compiler import Compiler
+from harness.backends.process import wire
+from harness.core.declaration import DECLARATIONS
+from harness.core.target import BUILT_IN, Target
+from harness.core.trial import Subject
+from harness.ir import merging
+from harness.run import planning
+from harness.run.batches import BATCH_SIZE
+from harness.run.engine import Engine
+from harness.run.settings import Settings
+from harness.sources.cases import case_subjects
+
+
+def subjects(function):
+    return case_subjects("f", getattr(function, DECLARATIONS)[0])
+
+
+GOOD = subjects(case(f32["n"], sizes={"n": [2, 3, 4, 5]})(lambda x: jnp.where(x > 0, x, x * 3)))
+WRONG = subjects(case(f32["6"], reference=np.negative)(lambda x: x * 2))
+REFUSED = subjects(case(f32["12"])(lambda x: jnp.fft.rfft(x).real))
+UNLINKED = subjects(case(f64["9"])(lambda x: jnp.sin(x)))
+PATTERNED = subjects(case(f32["7"], ir={"flow": "CHECK-COUNT-1: flow.executable private"})(lambda x: x * 2))
+
+
+@pytest.fixture
+def run(project, target):
+    """Judges cases as one run would, and returns their verdicts and the number of compiles."""
+    log = project.root / "compiles"
+
+    def judge_all(*cases, device="vmvx", fault="true", **settings):
+        compiler = project.compiler(f"echo >> {log}; {fault}")
+        log.write_text("")
+        queue = [subject for each in cases for subject in each]
+        with Engine(Settings(compiler=compiler, **settings)) as engine:
+            verdicts = [engine.judge(s, target(device), queue[i + 1 :]).verdict for i, s in enumerate(queue)]
+        return verdicts, len(log.read_text())
+
+    return judge_all
+
+
+def test_a_batch_gives_the_same_verdicts_with_fewer_compiles(run):
+    verdicts = ["pass"] * 4 + ["mismatch", "error", "pass"]
+    assert run(GOOD, WRONG, REFUSED, PATTERNED) == (verdicts, 7)
+    # The batch, the batch without the one that it blames, and three alone.
+    assert run(GOOD, WRONG, REFUSED, PATTERNED, batch=True) == (verdicts, 5)
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_a_run_longer_than_the_lookahead_is_compiled_in_full_batches(run, jobs):
+    many = subjects(case(f32["n"], sizes={"n": range(1, 5 * BATCH_SIZE + 4)})(lambda x: x * 5))
+    assert run(many, batch=True, jobs=jobs) == (["pass"] * len(many), 6)
+
+
+def test_subjects_with_large_inputs_are_not_all_loaded_ahead(monkeypatch):
+    monkeypatch.setattr(planning, "_MOST_BYTES_AHEAD", 100 * 2**20)
+    loaded, batches = [], []
+
+    def module_of(subject, target):
+        loaded.append(np.ones(40 * 2**20, np.uint8))
+        return subject.case
+
+    queue = [Subject(str(number), None) for number in range(40)]
+    planner = planning.Planner(1, module_of, lambda modules, target: batches.append(modules))
+    for position, subject in enumerate(queue[:8]):
+        planner.advance(subject, Target(BUILT_IN["cpu"]), queue[position + 1 :])
+        assert position < len(loaded) <= position + 4
+    assert [name for batch in batches for name in batch] == [each.case for each in queue[: len(loaded)]]
+
+
+def test_a_module_that_may_not_link_stays_out_of_the_batch(run):
+    assert run(GOOD, UNLINKED, device="cpu", batch=True) == (["pass"] * 4 + ["error"], 2)
+
+
+def test_a_long_module_is_compiled_alone(run):
+    long = subjects(case(f32["3"])(lambda x: sum([x] * 400)))
+    assert run(GOOD, long, batch=True) == (["pass"] * 5, 2)
+
+
+def test_a_failure_to_link_is_laid_on_the_member_that_the_linker_names(run, monkeypatch):
+    monkeypatch.setattr(merging, "batch_member", merging.with_prefix)
+    # The batch, the batch without it, and it alone.
+    assert run(GOOD[:2], UNLINKED, GOOD[2:], device="cpu", batch=True) == (["pass"] * 2 + ["error"] + ["pass"] * 2, 3)
+
+
+def test_a_batch_that_crashes_is_halved_and_only_the_culprit_fails(run):
+    verdicts, _ = run(GOOD, WRONG, fault='grep -q 3xf32 "$1" && kill -SEGV $$', batch=True)
+    assert verdicts == ["pass", "crash", "pass", "pass", "mismatch"]
+
+
+def test_closing_ends_a_batch_that_is_still_compiling(project, target):
+    pid_file = project.write("pid", "")
+    compiler = project.compiler(f"echo $$ > {pid_file}; exec sleep 3000")
+    with Engine(Settings(compiler=compiler, batch=True, timeout=3000)) as engine:
+        engine.batches.submit([engine.trial(s).module for s in GOOD], target("vmvx"), engine.settings.limits())
+        while not pid_file.read_text():
+            time.sleep(0.05)
+        hanging = psutil.Process(int(pid_file.read_text()))
+    _, alive = psutil.wait_procs([hanging], timeout=5)
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_rerun_compiles_nothing_and_damage_is_a_miss(run, tmp_path):
+    cache = tmp_path / "cache"
+    verdicts, _ = run(GOOD, WRONG, REFUSED, batch=True, cache=cache)
+    assert run(WRONG, REFUSED, GOOD, batch=True, cache=cache) == (verdicts[4:] + verdicts[:4], 0)
+    assert run(GOOD, cache=cache) == (["pass"] * 4, 4)  # without batching, no part of a batch is reused
+    for entry in cache.glob("*/*"):
+        entry.write_bytes(entry.read_bytes()[:-1] + b"?")
+    assert run(GOOD, batch=True, cache=cache) == (["pass"] * 4, 1)
+
+
+def test_the_key_holds_everything_that_shapes_the_artifact(project):
+    cpu, cuda = Target(BUILT_IN["cpu"]), Target(BUILT_IN["cuda"])
+    spec = project.write("spec.mlir", "one")
+    flags = [f"--iree-codegen-tuning-spec-path={spec}"]
+    keys = [
+        Compiler().key("a", cpu),
+        Compiler().key("b", cpu),
+        Compiler().key("a", cuda),
+        Compiler().key("a", Target(BUILT_IN["cuda"], chip="sm_89")),
+        Compiler().key("a", cpu, ["flow"]),
+        Compiler(project.compiler("true")).key("a", cpu),
+        Compiler(project.compiler("false")).key("a", cpu),
+        Compiler(None, flags).key("a", cpu),
+        spec.write_text("two") and Compiler(None, flags).key("a", cpu),
+    ]
+    assert len(set(keys)) == len(keys)
+    assert Compiler().key("a", Target(BUILT_IN["cpu-sync"])) == keys[0]
+
+
+def test_the_cache_stays_bounded_and_whole_under_concurrent_use(tmp_path):
+    def use(worker):
+        cache = Cache(tmp_path, max_bytes=20_000)
+        for number in range(200):
+            cache.put(f"key{number % 50}", bytes([number % 50]) * 1000)
+            assert cache.get(f"key{(number + worker) % 50}") in (None, bytes([(number + worker) % 50]) * 1000)
+        cache.put("last", b"x")
+        cache.trim()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(use, range(4)))
+    assert 0 < sum(entry.stat().st_size for entry in tmp_path.glob("*/*")) <= 20_000
+
+
+@given(
+    st.lists(arrays.arrays(st.sampled_from(["?", "u1", "i8", "f2", "c8"]), arrays.array_shapes(min_dims=0, min_side=0)))
+)
+def test_arrays_survive_the_wire(sent):
+    data = bytearray(b"".join(wire.encode({"arrays": [each.T for each in sent]})))
+
+    def read(count):
+        part, data[:count] = data[:count], b""
+        return part
+
+    for got, each in zip(wire.decode(read)["arrays"], sent, strict=True):
+        assert (got.dtype, got.shape, got.tobytes()) == (each.dtype, each.T.shape, each.T.tobytes())
+
+
+def test_a_variable_that_a_wrapper_reads_is_in_the_key_unless_it_names_a_log(project, monkeypatch):
+    wrapper = project.compiler('echo >> "$FAULT_LOG"; test "$FAULT" = crash && kill -SEGV $$')
+
+    def key(fault, log):
+        monkeypatch.setenv("FAULT", fault)
+        monkeypatch.setenv("FAULT_LOG", str(project.write(log, log)))
+        return Compiler(wrapper).key("", Target(BUILT_IN["vmvx"]))
+
+    assert key("none", "first.log") == key("none", "second.log") != key("crash", "second.log")

@@ -1,0 +1,51 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.core.advice import Crossover, Strategy
+from harness.tools.advisor.arithmetic import best_edges, choose_probes, crossovers, interpolate
+
+
+@given(st.lists(st.tuples(st.integers(1, 1000), st.floats(0.1, 2), st.floats(1e-4, 0.1)), min_size=1, max_size=7))
+def test_no_other_edges_cost_less(rows):
+    counts, compiles, calls = map(np.array, zip(*rows, strict=True))
+    last = len(rows) - 1
+
+    def cost(edges):
+        return sum(compiles[list(edges)]) + sum(
+            n * calls[min(e for e in edges if e >= i)] for i, n in enumerate(counts)
+        )
+
+    every = [(*inner, last) for size in range(last + 1) for inner in itertools.combinations(range(last), size)]
+    assert cost(best_edges(counts, compiles, calls)) == pytest.approx(min(map(cost, every)))
+
+
+def test_the_winner_changes_where_the_totals_cross():
+    strategies = [
+        Strategy("each", 50, 31.0, 0.125),
+        Strategy("buckets", 3, 3.0, 0.25),
+        Strategy("dynamic", 1, 1.0, 0.5),
+        Strategy("module", 1, 11.0, 0.125),
+    ]
+    assert crossovers(strategies) == [Crossover(0, "dynamic"), Crossover(8, "buckets"), Crossover(64, "module")]
+
+
+def test_a_wrong_strategy_never_wins_and_noise_makes_no_crossover():
+    wrong = Strategy("buckets", 1, 0.1, 1e-6, "padding changes the answer")
+    assert crossovers([wrong, Strategy("dynamic", 1, 1.0, 1.0), Strategy("each", 9, 9.0, 0.97)]) == [
+        Crossover(0, "dynamic")
+    ]
+    assert crossovers([wrong]) == []
+
+
+def test_probes_span_the_lengths_and_include_the_busiest():
+    probes = choose_probes({**dict.fromkeys(range(64, 121), 1), 77: 1000}, 8)
+    assert {64, 77, 120} <= set(probes) and len(probes) <= 9
+    assert any(length % 8 for length in set(probes) - {77})
+
+
+def test_a_power_law_is_interpolated_exactly():
+    assert interpolate({10: 1.0, 40: 16.0}, [20]) == pytest.approx([4.0])

@@ -1,0 +1,94 @@
+import os
+
+import jax.numpy as jnp
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness import case, f32
+from harness.backends.iree import releases
+from harness.core.errors import UsageError
+from harness.run.settings import Settings
+from harness.tools.bisect.bisection import State, find_changes
+from harness.tools.bisect.builds import Build
+
+SINE_IS_COSINE = "s/stablehlo.sine/stablehlo.cosine/"
+STATES = {"p": State("pass", False), "f": State("error", True), "m": State("mismatch", True), "?": None}
+CASE = '@case(f32["4"])\ndef sine(x): return jnp.sin(x)\n'
+
+
+def search(history, every=False):
+    asked = set()
+
+    def state(build):
+        asked.add(build.name)
+        return STATES[history[int(build.name)]]
+
+    changes = find_changes([Build(str(i), Settings()) for i in range(len(history))], state, every)
+    return [(int(each.before.name), int(each.after.name), len(each.untestable)) for each in changes], len(asked)
+
+
+@given(st.text("p?", max_size=12), st.text("f?", max_size=12))
+def test_the_change_is_between_the_last_good_and_the_first_bad_whatever_is_untestable(early, late):
+    history = early + late
+    if "p" in history and "f" in history:
+        good, bad = history.rindex("p"), history.index("f")
+        assert search(history)[0] == [(good, bad, bad - good - 1)]
+    elif len(history.replace("?", "")) < 2:
+        with pytest.raises(UsageError, match="fewer than two"):
+            search(history)
+    else:
+        assert search(history)[0] == []
+
+
+def test_the_search_is_logarithmic_and_finds_each_change_that_it_passes():
+    assert search("p" * 700 + "f" * 324) == ([(699, 700, 0)], 12)
+    assert search("ppffffmm")[0] == [(1, 2, 0), (5, 6, 0)]
+    assert search("ppfp")[0] == [] and search("ppfp", every=True)[0] == [(1, 2, 0), (2, 3, 0)]
+
+
+def test_local_builds_that_cannot_be_tested_are_never_bad(failed, project, miscompiler, command):
+    bad, good = miscompiler(SINE_IS_COSINE), project.compiler(":", "good")
+    too_old = miscompiler("s/stablehlo.sine/stablehlo.not_yet_invented/", "too-old")
+    folder = failed(case(f32["4"])(lambda x: jnp.sin(x)), "vmvx", compiler=bad)
+    status, output = command("bisect", folder, "--compilers", good, too_old, project.root / "missing", bad)
+    assert status == 1 and "untestable: it cannot parse the module" in output and "untestable: cannot find" in output
+    assert f"changed at {bad}, or at one of the untestable {too_old}, " in output
+    status, output = command("bisect", folder, "--compilers", bad, good)
+    assert status == 0 and f"changed at {good}: mismatch at numerics -> pass" in output
+
+
+def test_the_flags_that_matter_are_found(failed, project, command):
+    needed = ["--iree-opt-const-eval=false", "--iree-opt-const-expr-hoisting=false"]
+    flags = ("--mlir-disable-threading", needed[0], "--iree-opt-strip-assertions", needed[1])
+    compiler = project.compiler("""case "$*" in *const-eval*hoisting*) echo 'error: both'; exit 1;; esac""")
+    folder = failed(case(f32["4"])(lambda x: -x), "vmvx", compiler=compiler, flags=flags)
+    status, output = command("bisect", folder, "--flags")
+    assert status == 1 and f"what matters: {' '.join(needed)} (compiled -> error at compile)" in output
+
+
+def test_a_slowdown_is_found(project, miscompiler):
+    fast, slow = project.compiler(":", "fast"), miscompiler("s/dense<10>/dense<2000>/", "slow")
+    project.cases(
+        "@case(np.int32(0))\ndef loop(k): return lax.min(lax.while_loop(lambda k: k < 10, lambda k: k + 1, k), 9)\n"
+    )
+    done = project.harness("bisect", "cases", "--device=cpu-sync", "--metric=run_seconds", "--compilers", fast, slow)
+    assert done.status == 1 and f"changed at {slow}: not slower -> slower" in done.output
+    assert done.folder is None
+
+
+def test_more_than_one_variant_is_refused(project):
+    project.cases(CASE + CASE.replace("sine", "other"))
+    done = project.harness("bisect", "cases/mine.py")
+    assert done.status == 2 and "2 are selected: cases/mine.py::sine[cpu], " in done.output
+
+
+def test_a_real_change_is_found_at_its_release(project):
+    """Installs two releases, so it needs the package index."""
+    if "3.2.0" not in releases.list_releases():
+        assert not os.environ.get("CI"), "uv cannot list IREE's releases"
+        pytest.skip("uv cannot list IREE's releases")
+    project.cases("@case(np.float32([-2]), np.float32([3]))\ndef power(x, y): return x**y\n")
+    done = project.harness("bisect", "cases/mine.py::power", "--releases", "3.2.0,3.3.0,0.0.1")
+    assert done.status == 1 and "changed at 3.3.0: pass -> mismatch at numerics" in done.output
+    assert "0.0.1     untestable: it cannot be installed" in done.output
