@@ -1,0 +1,84 @@
+"""Workarounds: rewrites from StableHLO to what IREE compiles correctly, and the flags that some modules need.
+
+Each is one file in this folder, and its public name is the file's, with dashes. The first line of its docstring says
+what IREE gets wrong. The file defines one or both of these functions:
+
+- `rewrite(module) -> bool` edits a module in place, and says whether it changed anything. Rewrites are applied in
+  turn until none does, so one may emit what another mends, and none may match its own output.
+- `flags(module, device) -> tuple[str, ...]` gives what the compiler must be told for the rewritten module.
+
+It may also define `MARKS`, strings of which one is in the text of every module that it applies to. A module with no
+mark of any workaround is not even parsed.
+"""
+
+import functools
+import pkgutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from harness.core.errors import unknown_name
+from harness.core.target import Device
+
+_MOST_ROUNDS = 20
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    text: str
+    used: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+
+
+@functools.cache
+def rewrite_names() -> tuple[str, ...]:
+    files = [file.name for file in pkgutil.iter_modules(__path__)]
+    return tuple(sorted(name.replace("_", "-") for name in files if not name.startswith("_")))
+
+
+def describe(name: str) -> str:
+    """What IREE gets wrong, in one line."""
+    return str(_load(name).__doc__).splitlines()[0]
+
+
+def rewritten(text: str, names: Iterable[str], device: Device) -> Rewritten:
+    """The module with those of the named workarounds that it needs. If it needs none, the text is the same object."""
+    from harness.ir import mlir  # imports JAX, which listing the names must not
+
+    workarounds = {name: _load(name) for name in sorted(names)}
+    if mlir.is_quantized(text) or not any(_may_apply(each, text) for each in workarounds.values()):
+        return Rewritten(text)
+    with mlir.parsed(text) as module:
+        used = _rewrite_until_settled(module, {n: each for n, each in workarounds.items() if hasattr(each, "rewrite")})
+        if used:
+            module.operation.verify()
+            text = mlir.to_text(module, locations="loc(" in text)
+        flags: list[str] = []
+        for name, each in workarounds.items():
+            if hasattr(each, "flags") and (needed := each.flags(module, device)):
+                used.add(name)
+                flags += needed
+    return Rewritten(text, tuple(sorted(used)), tuple(flags))
+
+
+def _load(name: str) -> ModuleType:
+    if name not in rewrite_names():
+        raise unknown_name("rewrite", name, rewrite_names())
+    return import_module(f"{__name__}.{name.replace('-', '_')}")
+
+
+def _may_apply(workaround: ModuleType, text: str) -> bool:
+    marks: Sequence[str] = getattr(workaround, "MARKS", ("",))
+    return any(mark in text for mark in marks)
+
+
+def _rewrite_until_settled(module: Any, rewrites: dict[str, ModuleType]) -> set[str]:
+    used: set[str] = set()
+    for _ in range(_MOST_ROUNDS):
+        changed = [name for name, each in rewrites.items() if each.rewrite(module)]
+        if not changed:
+            return used
+        used.update(changed)
+    raise RuntimeError(f"these rewrites keep matching their own output: {', '.join(changed)}")
