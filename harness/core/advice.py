@@ -1,7 +1,7 @@
 """What the shape advisor found. docs/advisor.md describes the fields of advice.json."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 ADVICE_FORMAT = 1
@@ -68,16 +68,3 @@ class Advice:
             for each in self.strategies
         ]
         return {"format": ADVICE_FORMAT, **asdict(self), "calls": self.calls, "strategies": strategies}
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Advice":
-        nested = {
-            "strategies": [_build(Strategy, each) for each in document["strategies"]],
-            "crossovers": [_build(Crossover, each) for each in document["crossovers"]],
-        }
-        return _build(cls, {**document, **nested})
-
-
-def _build(kind: Any, values: Mapping[str, Any]) -> Any:
-    known = {each.name: values[each.name] for each in fields(kind) if each.name in values}
-    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in known.items()})

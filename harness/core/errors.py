@@ -2,12 +2,18 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 from harness.core.outcome import Outcome, Stage, Verdict
 
 
 class UsageError(ValueError):
     """Bad input. The message names the cause and the fix, and is shown with no traceback."""
+
+
+class NewerFormat(UsageError):
+    def __init__(self, path: Path, found: int, newest: int) -> None:
+        super().__init__(f"{path} has format {found}, and this harness reads up to format {newest}; upgrade harness")
 
 
 class StageError(RuntimeError):

@@ -1,12 +1,33 @@
 """Text as editors and spreadsheets save it."""
 
-import codecs
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+# In order of preference. UTF-16 needs its byte order mark, and Latin-1 takes any bytes.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
-def is_utf16(data: bytes) -> bool:
-    return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def _reading(data: bytes) -> "CharsetMatch":
+    from charset_normalizer import from_bytes  # late: a bundle is replayed without it
+
+    # The library's own ranking goes by how the text looks, which for a short file is chance.
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
+    return min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding))
 
 
-def decode_text(data: bytes, errors: str = "strict") -> str:
-    """UTF-8 with or without a byte order mark, or UTF-16 with one."""
-    return data.decode("utf-16" if is_utf16(data) else "utf-8-sig", errors)
+def decode_text(data: bytes) -> str:
+    """UTF-8 with or without a byte order mark, UTF-16 with one, or else cp1252. No bytes are refused."""
+    return str(_reading(data))
+
+
+def encode_like(original: bytes, text: str) -> bytes:
+    """The text with the encoding, the byte order mark and the line ends of the file that it replaces."""
+    reading = _reading(original)
+    if "\r\n" in str(reading):
+        text = text.replace("\n", "\r\n")
+    encoding = reading.encoding
+    if encoding == "utf_16":  # Python would write this machine's byte order
+        encoding = "utf_16_le" if original.startswith(b"\xff") else "utf_16_be"
+    return ("\ufeff" * reading.bom + text).encode(encoding)

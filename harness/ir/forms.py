@@ -12,7 +12,7 @@ from jax.extend.mlir import deserialize_portable_artifact, serialize_portable_ar
 from jax.extend.mlir.dialects import stablehlo
 
 from harness.core.errors import UsageError, unknown_name
-from harness.core.text import decode_text, is_utf16
+from harness.core.text import decode_text
 from harness.ir import constants, mlir
 
 FORMS = ("text", "bytecode", "portable", "exported")
@@ -37,8 +37,8 @@ def decode(data: bytes) -> tuple[str, Origin]:
     if data.startswith(BYTECODE):
         portable = _PORTABLE.match(data)
         return _from_portable(data) if portable else (_normal_text(data), Origin("bytecode"))
-    if is_utf16(data) or b"\0" not in data[:64]:
-        return _normal_text(decode_text(data, "replace")), Origin()
+    if "\0" not in decode_text(data[:64]):
+        return _normal_text(decode_text(data)), Origin()
     text, origin = _from_portable(_module_in_exported(data))
     try:
         derivative = exported = jax.export.deserialize(bytearray(data))

@@ -2,12 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any
 
-from harness.core.errors import UsageError, unknown_name
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.result import Result
 
@@ -63,7 +61,7 @@ class Rule:
 
 
 def _within(version: str, wanted: str) -> bool:
-    # Imported late, here and below: a bundle applies rules on a host that has only NumPy and the runtime.
+    # Imported late: a bundle applies rules on a host that has only NumPy and the runtime.
     from packaging.specifiers import SpecifierSet
     from packaging.version import InvalidVersion, Version
 
@@ -87,72 +85,3 @@ def with_rules(result: Result, rules: Sequence[Rule]) -> Result:
     failed = result.verdict.is_failure
     result = replace(result, known=failed, fixed=not failed, rule=rule.key, reason=rule.reason)
     return replace(result, link=rule.link or None, fault=rule.fault if failed else None)
-
-
-def parse_rules(document: Mapping[str, Any], devices: Iterable[str]) -> list[Rule]:
-    version = document.get("format", RULES_FORMAT)
-    if not isinstance(version, int | float):
-        raise UsageError(f"format must be a number with no quotes; write format = {RULES_FORMAT}")
-    if version != RULES_FORMAT:
-        raise UsageError(f"it has format {version!r}, and this harness reads format {RULES_FORMAT}; upgrade harness")
-    for key in document.keys() - {"format", "issue"}:
-        raise unknown_name("key", key, ("format", "issue"))
-    tables = document.get("issue", [])
-    if not isinstance(tables, list) or not all(isinstance(table, Mapping) for table in tables):
-        raise UsageError("start each rule with [[issue]], in double brackets")
-    rules = []
-    for number, table in enumerate(tables, 1):
-        try:
-            rules.append(_parse_rule(table, list(devices)))
-        except UsageError as error:
-            raise UsageError(f"rule {number}: {error}") from None
-    return rules
-
-
-def _parse_rule(table: Mapping[str, Any], devices: list[str]) -> Rule:
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-    keys = [field.name for field in fields(Rule)]
-    values: dict[str, Any] = {}
-    for key, value in table.items():
-        if key not in keys:
-            raise unknown_name("key", key, keys)
-        values[key] = _parse_value(key, value)
-    for key in ("case", "stage", "verdict", "reason"):
-        if key not in values:
-            raise UsageError(f'it has no {key}; add a line {key} = "..."')
-    rule = Rule(**values)
-    failures = [verdict for verdict in Verdict if verdict.is_failure]
-    for kind, given, valid in (
-        ("stage", rule.stage, list(Stage)),
-        ("verdict", rule.verdict, failures),
-        ("fault", (rule.fault,), FAULTS),
-    ):
-        for name in set(given) - set(valid):
-            raise unknown_name(kind, name, valid)
-    for pattern in rule.device:
-        if not any(fnmatchcase(device, pattern.partition(":")[0]) for device in devices):
-            raise unknown_name("device", pattern, devices)
-    try:
-        re.compile(rule.message)
-        SpecifierSet(rule.iree), SpecifierSet(rule.jax)
-    except re.error as error:
-        raise UsageError(f"message is not a regular expression: {error}") from None
-    except InvalidSpecifier as error:
-        raise UsageError(f'{error}; write a version range such as ">=3.10,<3.15"') from None
-    return rule
-
-
-def _parse_value(key: str, value: Any) -> Any:
-    if key == "strict":
-        if not isinstance(value, bool):
-            raise UsageError("strict must be true or false")
-        return value
-    if key in ("case", "device", "stage", "verdict"):
-        texts = value if isinstance(value, list) else [value]
-        if not texts or not all(isinstance(text, str) and text for text in texts):
-            raise UsageError(f"{key} must be a string, or a list of strings that is not empty")
-        return tuple(text if key == "case" else text.strip().lower() for text in texts)
-    if not isinstance(value, str):
-        raise UsageError(f"{key} must be a string")
-    return value

@@ -16,7 +16,7 @@ _ENOUGH_OF_A_MESSAGE = 60
 
 
 @dataclass(frozen=True)
-class Entry:
+class CollectedCase:
     """A case on a device. It was collected, and may not have been run."""
 
     id: str
@@ -39,7 +39,7 @@ class Entry:
 class Scope:
     """What a rule could name, and how much of that the run saw."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[CollectedCase]
     devices: Collection[str]  # every one that has a row
     may_be_elsewhere: Callable[[str], bool]  # whether a case pattern could match in a file that was not collected
     iree: str
@@ -68,7 +68,7 @@ def plan_update(rules: Sequence[Rule], scope: Scope) -> Update:
         for rule in current
         if not rule.reason.strip() and rule not in update.fixed
     ]
-    clusters: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    clusters: dict[tuple[str, str], list[CollectedCase]] = defaultdict(list)
     for entry in scope.entries:
         outcome = entry.outcome
         if not (entry.result and entry.result.failure and outcome):
@@ -102,7 +102,7 @@ def _review(rule: Rule, scope: Scope, update: Update) -> None:
             update.notes.append(f"{title(alone)} matches no case")
 
 
-def _propose(cluster: Sequence[Entry], entries: Sequence[Entry]) -> dict[str, Any]:
+def _propose(cluster: Sequence[CollectedCase], entries: Sequence[CollectedCase]) -> dict[str, Any]:
     outcomes = [entry.outcome for entry in cluster if entry.outcome]
     devices = list(dict.fromkeys(entry.device for entry in cluster))
     cases = list(
@@ -119,7 +119,7 @@ def _propose(cluster: Sequence[Entry], entries: Sequence[Entry]) -> dict[str, An
     return {**{key: value for key, value in rule.items() if value}, "reason": ""}
 
 
-def _widest_names(cluster: Sequence[Entry], on_its_devices: Sequence[Entry]) -> Iterator[str]:
+def _widest_names(cluster: Sequence[CollectedCase], on_its_devices: Sequence[CollectedCase]) -> Iterator[str]:
     """For each entry, its first name that nothing outside the cluster has: a pass there would count as fixed."""
     members = {entry.id for entry in cluster}
     taken = {name for entry in on_its_devices if entry.id not in members for name in entry.names}

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from harness.core.errors import UsageError
-from harness.oracle.rule_updates import Entry, Scope, plan_update, title
+from harness.oracle.rule_updates import CollectedCase, Scope, plan_update, title
 from harness.plugin.items import CaseItem
 from harness.plugin.state import RULES_FILE, RunState
 from harness.store.rule_file import edit_rules_file
@@ -57,7 +57,7 @@ class Updater:
         results = {result.id: result for result in read_run(state.run_folder).results}
         by_file = defaultdict(list)
         for node_id, fields in self._collected.items():
-            by_file[Path(fields["rules_file"])].append(Entry(**fields, result=results.get(node_id)))
+            by_file[Path(fields["rules_file"])].append(CollectedCase(**fields, result=results.get(node_id)))
         for file, entries in sorted(by_file.items()):
             try:
                 self._lines += [f"{state.shown(file)}: {line}" for line in self._update(file, entries)]
@@ -65,7 +65,7 @@ class Updater:
                 self._lines.append(f"not updated: {error}")
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
-    def _update(self, file: Path, entries: list[Entry]) -> list[str]:
+    def _update(self, file: Path, entries: list[CollectedCase]) -> list[str]:
         state = self._state
         rules = read_rules(file, state.devices) if file.exists() else []  # afresh: it may have been edited meanwhile
         seen = {Path(entry.path) for entry in entries}

@@ -1,18 +1,27 @@
 """Reads a run's benchmark samples, and the advisor's result."""
 
-import json
-import math
+import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from harness.core.advice import ADVICE_FORMAT, Advice
 from harness.core.benchmark import BENCHMARK_FORMAT, Series
 from harness.store.runs import BENCHMARKS_FILE
-from harness.store.stored import DamagedRun, NewerFormat, read_lines
+from harness.store.stored import read_document, read_lines, without_nulls
 
 BASELINE_FILE = "baseline.jsonl"  # the other side of a paired run
 ADVICE_FILE = "advice.json"
 ADVICE_PLOT = "advice.svg"
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
+
+
+class _Measured(msgspec.Struct):
+    samples: tuple[_Count | _Amount, ...]
 
 
 def read_benchmarks(folder: Path, file_name: str = BENCHMARKS_FILE) -> list[Series]:
@@ -26,28 +35,9 @@ def read_advice(folder: Path) -> Advice | None:
     path = folder / ADVICE_FILE
     if not path.exists():
         return None
-    try:
-        document = json.loads(path.read_bytes())
-        if document["format"] <= ADVICE_FORMAT:
-            return Advice.from_json(document)
-    except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
-        raise DamagedRun(path, f"is not valid ({error!r})") from None
-    raise NewerFormat(path, document["format"], ADVICE_FORMAT)
+    return read_document(path, ADVICE_FORMAT, lambda document: msgspec.convert(document, Advice))
 
 
-def _series(line: Any) -> Series:
-    samples = tuple(line["samples"])
-    if not all(0 <= sample < math.inf for sample in samples):
-        raise ValueError("a sample is not a finite number, 0 or more")
-    return Series(
-        str(line["case"]),
-        str(line["device"]),
-        str(line["metric"]),
-        samples,
-        dict(line["variant"]),
-        str(line.get("id", "")),
-        str(line.get("part", "")),
-        tuple(line.get("dynamic", ())),
-        int(line.get("declaration", 1)),
-        str(line.get("config", "default")),
-    )
+def _series(line: dict[str, Any]) -> Series:
+    series = msgspec.convert(without_nulls(line), Series, strict=False)
+    return replace(series, samples=msgspec.convert(line, _Measured).samples)

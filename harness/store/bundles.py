@@ -11,8 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from harness.core.errors import UsageError
-from harness.store.stored import NewerFormat
+from harness.core.errors import NewerFormat, UsageError
 
 BUNDLE_FORMAT = 1
 MANIFEST = "bundle.json"

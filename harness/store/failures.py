@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.errors import UsageError
+from harness.core.errors import NewerFormat, UsageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import BUILT_IN, Device, Target
 from harness.core.trial import Call, Pattern, Trial
-from harness.store.stored import NewerFormat
 from harness.store.trials import load_call, parse_array, store_call, writer_to
 
 FAILURE_FORMAT = 1

@@ -1,6 +1,5 @@
 """Edits a file of known issues. Its comments, order, encoding and line ends stay as they are."""
 
-import codecs
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,12 @@ import tomlkit
 from tomlkit.items import Array
 
 from harness.core.errors import UsageError
+from harness.core.text import encode_like
 from harness.oracle.known_issues import RULES_FORMAT
 from harness.store.atomic import write_atomically
 from harness.store.toml_files import read_toml_text
 
 _DOOMED = "harness: to be removed"
-_ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def edited_rules(text: str, removed: Collection[int], added: Sequence[Mapping[str, Any]]) -> str:
@@ -58,15 +57,14 @@ def edit_rules_file(path: Path, removed: Collection[int], added: Sequence[Mappin
     path = path.resolve()  # a link stays a link
     old = path.read_bytes() if path.exists() else b""
     text = edited_rules(read_toml_text(path) if old else f"format = {RULES_FORMAT}\n", removed, added)
-    mark = next((mark for mark in _ENCODINGS if old.startswith(mark)), b"")
-    encoding = _ENCODINGS.get(mark, "utf-8")
-    if "\r\n".encode(encoding) in old:
-        text = text.replace("\n", "\r\n")
     try:
         mode = path.stat().st_mode if path.exists() else None
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, mark + text.encode(encoding))
+        write_atomically(path, encode_like(old, text))
         if mode:
             path.chmod(mode)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    except UnicodeEncodeError as error:
+        letter = error.object[error.start]
+        raise UsageError(f"a new rule holds {letter!r}, which the encoding of {path} lacks; save it as UTF-8") from None

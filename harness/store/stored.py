@@ -1,6 +1,5 @@
 """Reads stored runs, whatever a kill, a full disk or a later release left there."""
 
-import codecs
 import contextlib
 import json
 import re
@@ -8,31 +7,32 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from harness.core.errors import UsageError
+import msgspec
+
+from harness.core.errors import NewerFormat, UsageError
+from harness.core.outcome import Stage, Verdict
 from harness.core.result import RESULT_FORMAT, Result
+from harness.core.text import decode_text
 from harness.store.runs import BENCHMARKS_FILE, RESULTS_FILE, RUN_FILE, RUN_FORMAT
 
 _Item = TypeVar("_Item")
+_INVALID = (ValueError, RecursionError, msgspec.MsgspecError)
+_NEED_NO_STAGE = [verdict for verdict in Verdict if not verdict.is_failure]
 _FACT_TYPES = {
     **dict.fromkeys(("versions", "machine"), dict),
     **dict.fromkeys(("devices", "flags", "partial", "arguments", "selection"), list),
 }
 
 
-class _Versioned(TypedDict):
-    format: int
+class _Versioned(msgspec.Struct):
+    format: Annotated[int, msgspec.Meta(ge=1)] = 1
 
 
 class DamagedRun(UsageError):
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"the run {path.parent} is damaged: {path.name} {cause}")
-
-
-class NewerFormat(UsageError):
-    def __init__(self, path: Path, found: int, newest: int) -> None:
-        super().__init__(f"{path} has format {found}, and this harness reads up to format {newest}; upgrade harness")
 
 
 @dataclass(frozen=True)
@@ -100,23 +100,31 @@ def _is_named(device: object) -> bool:
     return isinstance(device, dict) and "name" in device
 
 
-def _bytes_of(path: Path) -> bytes:
+def _text_of(path: Path) -> str:
     try:
-        return path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        return decode_text(path.read_bytes())
     except FileNotFoundError:
-        return b""
+        return ""
     except OSError as error:
         raise DamagedRun(path, f"cannot be read ({error.strerror})") from None
 
 
-def _check_format(path: Path, record: object, newest: int) -> None:
-    if not isinstance(record, dict):
-        raise ValueError("it is not an object")
-    found = record.get("format", 1)
-    if type(found) is not int or found < 1:
-        raise ValueError(f"its format is {found!r}")
+def _record(path: Path, text: str, newest: int) -> dict[str, Any]:
+    record = json.loads(text)  # unlike msgspec, it takes NaN
+    found = msgspec.convert(record, _Versioned).format
     if found > newest:
         raise NewerFormat(path, found, newest)
+    return record
+
+
+def read_document(path: Path, newest: int, parse: Callable[[dict[str, Any]], _Item]) -> _Item:
+    """A JSON file. `parse` raises if it is not valid."""
+    try:
+        return parse(_record(path, _text_of(path), newest))
+    except UsageError:
+        raise
+    except _INVALID as error:
+        raise DamagedRun(path, f"is not valid ({error})") from None
 
 
 def read_facts(folder: Path) -> RunFacts:
@@ -124,14 +132,8 @@ def read_facts(folder: Path) -> RunFacts:
         hint = "give one of the folders in its runs/" if (folder / "runs").is_dir() else f"it has no {RESULTS_FILE}"
         raise UsageError(f"{folder} is not a run's folder: {hint if folder.is_dir() else 'there is no such folder'}")
     path = folder / RUN_FILE
-    try:
-        fields = json.loads(_bytes_of(path)) if path.exists() else {}
-        _check_format(path, fields, RUN_FORMAT)
-    except UsageError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise DamagedRun(path, f"is not valid ({error})") from None
-    for name, kind in _FACT_TYPES.items():
+    fields = read_document(path, RUN_FORMAT, dict) if path.exists() else {}
+    for name, kind in _FACT_TYPES.items():  # a lone value stands for a list or a table of one
         if name in fields and not isinstance(value := fields[name], kind):
             fields[name] = kind() if not value else [value] if kind is list else {"name": value}
     return RunFacts(folder, fields)
@@ -139,13 +141,11 @@ def read_facts(folder: Path) -> RunFacts:
 
 def read_lines(path: Path, newest: int, parse: Callable[[dict[str, Any]], _Item]) -> tuple[list[_Item], bool]:
     """A file of JSON lines, and whether its last line was cut short. `parse` raises if a line is not valid."""
-    lines = _bytes_of(path).rstrip(b"\0 \r\n").decode(errors="replace").split("\n")
+    lines = _text_of(path).rstrip("\0 \r\n").split("\n")
     items = []
     for number, line in enumerate(lines, 1):
         try:
-            record = json.loads(line)
-            _check_format(path, record, newest)
-            items.append(parse(record))
+            items.append(parse(_record(path, line, newest)))
         except NewerFormat:
             raise
         except json.JSONDecodeError:
@@ -153,32 +153,41 @@ def read_lines(path: Path, newest: int, parse: Callable[[dict[str, Any]], _Item]
                 return items, True
             if line.strip():
                 raise DamagedRun(path, f"line {number} is not JSON") from None
-        except KeyError as error:
-            raise DamagedRun(path, f"line {number} lacks the field {error}") from None
-        except (TypeError, ValueError, RecursionError) as error:
+        except _INVALID as error:
             raise DamagedRun(path, f"line {number} is not valid: {error}") from None
     return items, False
 
 
-def _read_results(path: Path) -> tuple[list[Result], bool]:
-    """msgspec is five times faster on a clean file. Anything else is read line by line, which can say what is wrong."""
-    import msgspec
+def without_nulls(line: Mapping[str, Any]) -> dict[str, Any]:
+    """A field that is null has its default."""
+    return {name: value for name, value in line.items() if value is not None}
 
-    data = _bytes_of(path)
-    with contextlib.suppress(ValueError, RecursionError, msgspec.MsgspecError):
-        if all(line["format"] == RESULT_FORMAT for line in msgspec.json.Decoder(_Versioned).decode_lines(data)):
+
+def _result(line: Mapping[str, Any]) -> Result:
+    fields = without_nulls(line)
+    if fields.get("verdict") in _NEED_NO_STAGE:
+        fields.setdefault("stage", Stage.NUMERICS)
+    tags = msgspec.convert(fields.get("tags", {}), dict)
+    return msgspec.convert({**fields, "tags": {name: str(value) for name, value in tags.items()}}, Result)
+
+
+def _read_results(path: Path) -> tuple[list[Result], bool]:
+    """A clean file is read at once, five times faster. Line by line, the reader can say what is wrong."""
+    with contextlib.suppress(OSError, *_INVALID):
+        data = path.read_bytes()
+        if all(line.format == RESULT_FORMAT for line in msgspec.json.Decoder(_Versioned).decode_lines(data)):
             return msgspec.json.Decoder(Result).decode_lines(data), False
-    return read_lines(path, RESULT_FORMAT, Result.from_json)
+    return read_lines(path, RESULT_FORMAT, _result)
 
 
 def read_run(folder: Path) -> StoredRun:
     """Raises DamagedRun, NewerFormat or, for a folder that is no run, UsageError. Of two results for one case on one
-    device, the later counts."""
+    target, the later counts."""
     facts = read_facts(folder)
     if not (folder / RESULTS_FILE).exists() and not (folder / BENCHMARKS_FILE).exists():
         raise DamagedRun(folder / RESULTS_FILE, "is missing")
     results, is_torn = _read_results(folder / RESULTS_FILE)
-    return StoredRun(folder, facts.fields, list({(r.id, r.device): r for r in results}.values()), is_torn)
+    return StoredRun(folder, facts.fields, list({(r.id, r.target): r for r in results}.values()), is_torn)
 
 
 def readable(

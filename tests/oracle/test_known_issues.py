@@ -6,8 +6,8 @@ from harness import UsageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.signature import normalise
 from harness.core.target import BUILT_IN
-from harness.oracle.known_issues import Rule, deciding_rule, parse_rules
-from harness.store.toml_files import read_rules
+from harness.oracle.known_issues import Rule, deciding_rule
+from harness.store.toml_files import parse_rules, read_rules
 
 FILE = '[[issue]]\ncase = "conv*"\nstage = "run"\nverdict = "crash"\nreason = "Naïve indexing."\n'
 TABLE = {"case": "f", "stage": "run", "verdict": "crash", "reason": "why"}
@@ -48,6 +48,7 @@ def test_versions_devices_and_case_patterns():
     [
         FILE.encode("utf-8-sig"),
         FILE.encode("utf-16"),
+        FILE.encode("cp1252"),
         FILE.replace("\n", "\r\n\r\n").encode(),
         FILE.replace('"crash"', '"Crash"').encode(),
     ],
@@ -66,11 +67,14 @@ def test_a_file_as_people_save_it(tmp_path, data):
         (FILE.replace("reason", "# reason"), "rule 1: it has no reason"),
         (FILE + 'devise = "cpu"', "Did you mean 'device'"),
         (FILE + 'device = "vulcan"', "Did you mean 'vulkan'"),
+        (FILE + 'strict = "no"', "rule 1: strict must be true or false, not a string"),
+        (FILE + "device = []", "rule 1: device must not be empty"),
+        (FILE + "device = 3", "rule 1: device must be a string or a list, not a whole number"),
         (FILE.replace("crash", "pass"), "unknown verdict"),
         (FILE + 'message = "("', "not a regular expression"),
         (FILE + 'iree = "3.14"', "version range"),
         ("format = 2\n" + FILE, "format 2.*upgrade"),
-        ('format = "1"\n' + FILE, "number with no quotes"),
+        ('format = "1"\n' + FILE, "format must be a number, not a string"),
     ],
 )
 def test_a_broken_file(tmp_path, text, message):
@@ -88,7 +92,7 @@ def test_any_table_is_a_rule_or_a_usage_error(fields):
     try:
         assert rule(**fields).key
     except UsageError as error:
-        assert str(error).startswith("rule 1: ")
+        assert str(error).startswith("rules: rule 1: ")
 
 
 @given(st.integers(0, 10**6), st.integers(1, 999))

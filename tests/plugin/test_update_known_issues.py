@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from harness.core.outcome import Stage, Verdict
 from harness.core.result import Result
 from harness.core.target import BUILT_IN
-from harness.oracle.known_issues import parse_rules
-from harness.oracle.rule_updates import Entry, Scope, plan_update
+from harness.oracle.rule_updates import CollectedCase, Scope, plan_update
 from harness.store.rule_file import edit_rules_file, edited_rules
+from harness.store.toml_files import parse_rules
 
 
 def rule(case, **more):
@@ -25,7 +25,7 @@ def entry(case, device="cpu", verdict="pass", message="no such op", label=""):
     result = verdict and Result(names[-1], case, device, Verdict(verdict), stage, message)
     if result and result.verdict.is_failure:
         result = Result(**{**vars(result), "failure": "failures/x"})
-    return Entry(names[-1], device, True, names, "a.py", "rules.toml", result or None)
+    return CollectedCase(names[-1], device, True, names, "a.py", "rules.toml", result or None)
 
 
 def plan(rules, *entries, elsewhere=False):
@@ -86,7 +86,7 @@ def test_a_proposed_rule_survives_the_file_and_matches_any_message(message):
     assert proposed.explains(failing.outcome)
 
 
-FILE = """# Ours.
+FILE = """# Zoë's, at 5 €.
 format = 1
 
 # About the first.
@@ -106,7 +106,13 @@ case = [
 
 @pytest.mark.parametrize(
     ("mark", "encoding", "end"),
-    [(b"", "utf-8", "\n"), (codecs.BOM_UTF8, "utf-8", "\r\n"), (codecs.BOM_UTF16_LE, "utf-16-le", "\r\n")],
+    [
+        (b"", "utf-8", "\n"),
+        (codecs.BOM_UTF8, "utf-8", "\r\n"),
+        (codecs.BOM_UTF16_LE, "utf-16-le", "\r\n"),
+        (codecs.BOM_UTF16_BE, "utf-16-be", "\n"),
+        (b"", "cp1252", "\r\n"),
+    ],
 )
 def test_comments_order_and_encoding_stay(tmp_path, mark, encoding, end):
     path = tmp_path / "rules.toml"

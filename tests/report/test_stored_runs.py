@@ -48,9 +48,9 @@ def test_appending_after_a_torn_line_keeps_the_file_readable(tmp_path, cut, kept
     ("change", "cause"),
     [
         ({"verdict": "fine"}, "line 1 is not valid"),
-        ({"known": "no"}, "known cannot be 'no'"),
-        ({"id": None}, "line 1 lacks the field 'id'"),
-        ({"format": "1"}, "its format is '1'"),
+        ({"known": "no"}, "Expected `bool`, got `str` - at `..known`"),
+        ({"id": None}, "line 1 .* missing required field `id`"),
+        ({"format": "1"}, "Expected `int`, got `str` - at `..format`"),
     ],
 )
 def test_a_wrong_field_is_damage(tmp_path, change, cause):
@@ -65,6 +65,13 @@ def test_a_newer_format_is_refused_by_name(tmp_path, name):
     (tmp_path / name).write_text('{"format": 7}\n')
     with pytest.raises(NewerFormat, match=f"{name} has format 7"):
         read_run(tmp_path)
+
+
+def test_a_line_with_nulls_and_no_stage_reads(tmp_path):
+    line = result("a").to_json() | {"stage": None, "seconds": None, "tags": {"year": 2026}, "novel": 1}
+    (tmp_path / "results.jsonl").write_text(json.dumps(line) + "\n", "utf-16")
+    (found,) = read_run(tmp_path).results
+    assert (found.stage, found.seconds, found.tags) == ("numerics", 0, {"year": "2026"})
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):

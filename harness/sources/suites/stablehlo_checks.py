@@ -72,10 +72,9 @@ def _source(data: bytes) -> str:
         raise UsageError("the file is empty")
     if data.startswith(forms.BYTECODE):
         return forms.decode(data)[0]
-    try:
-        text = decode_text(data)
-    except UnicodeDecodeError:
-        raise UsageError("not MLIR: it is neither text nor MLIR bytecode") from None
+    text = decode_text(data)
+    if "\0" in text:
+        raise UsageError("not MLIR: it is neither text nor MLIR bytecode")
     # The quantized tests keep their own program in one part, among unrelated ones for the interpreter.
     parts = _PART_SEPARATOR.split(text)
     mains = [part for part in parts if "@main" in part]

@@ -124,7 +124,7 @@ def _is_numeric(cell: str) -> bool:
 
 def _rows(path: Path) -> list[Row]:
     data = read_limited(path, MAX_FILE_BYTES, "give each length once, with a count")
-    text = decode_text(data, "replace")  # only labels can be other than ASCII
+    text = decode_text(data)
     if "\0" in text:
         raise UsageError(f"{path} is not a text file; save it as CSV")
     text = re.sub(r"[\xa0\u202f\u2009\ufffd]", " ", re.sub(r"\r\n?", "\n", text)).replace("\ufeff", "").rstrip("\x1a")
