@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from harness.core.markdown import escape, table
 from harness.core.outcome import Verdict
 from harness.core.result import Result
 from harness.store.stored import read_run
@@ -15,12 +16,8 @@ from harness.store.stored import read_run
 _TITLES = {"jax": "JAX's primitive harnesses", "stablehlo": "StableHLO's test files"}
 
 
-def _row(cells: Iterable[object]) -> str:
-    return "| " + " | ".join(map(str, cells)) + " |"
-
-
 def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> list[str]:
-    return [_row(header), _row(["---"] * len(header)), *map(_row, rows), ""]
+    return [*table([escape(title) for title in header], rows), ""]
 
 
 def _cell(results: Sequence[Result]) -> str:
@@ -28,31 +25,32 @@ def _cell(results: Sequence[Result]) -> str:
     by_dtype = defaultdict(list)
     for result in results:
         if result.verdict is not Verdict.SKIPPED:
-            by_dtype[result.tags["dtype"]].append(not result.verdict.is_failure)
+            by_dtype[escape(result.tags["dtype"])].append(not result.verdict.is_failure)
     whole = [dtype for dtype, works in sorted(by_dtype.items()) if all(works)]
     rest = [f"**{dtype} {sum(works)}/{len(works)}**" for dtype, works in sorted(by_dtype.items()) if not all(works)]
     ran = any(result.verdict is Verdict.PASS for result in results)
     return " ".join([*(whole if ran or not whole else [f"({' '.join(whole)})"]), *rest])
 
 
-def _totals(device: str, results: Sequence[Result]) -> list[object]:
+def _totals(target: str, results: Sequence[Result]) -> list[object]:
     verdicts = Counter(result.verdict for result in results)
     faults = Counter(result.fault for result in results if result.verdict.is_failure)
     good = [verdicts[verdict] for verdict in (Verdict.PASS, Verdict.COMPILED, Verdict.SKIPPED)]
-    return [device, len(results), *good, faults["iree"], faults["scope"], faults["jax"], faults[None]]
+    return [escape(target), len(results), *good, faults["iree"], faults["scope"], faults["jax"], faults[None]]
 
 
 def _section(suite: str, results: Sequence[Result]) -> Iterator[str]:
-    devices = {result.device: None for result in results}
-    on = {device: [result for result in results if result.device == device] for device in devices}
+    targets = {result.target: None for result in results}
+    on = {target: [result for result in results if result.target == target] for target in targets}
     yield f"## {_TITLES[suite]}\n"
     header = ["device", "programs", "pass", "compiled", "skipped", "IREE's fault", "out of scope", "reference's fault"]
     yield from _table([*header, "unexplained"], (_totals(*each) for each in on.items()))
     groups = sorted({result.tags["group"] for result in results})
     cells = (
-        [group, *(_cell([r for r in each if r.tags["group"] == group]) for each in on.values())] for group in groups
+        [escape(group), *(_cell([r for r in each if r.tags["group"] == group]) for each in on.values())]
+        for group in groups
     )
-    yield from _table(["op group", *devices], cells)
+    yield from _table(["op group", *targets], cells)
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """A reduced failure as Markdown, under the headings of IREE's bug template."""
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +8,7 @@ import numpy as np
 from harness.backends.iree.script import operand
 from harness.core import dtypes
 from harness.core.machine import describe_machine
+from harness.core.markdown import code_span, fenced
 from harness.core.outcome import Stage
 from harness.ir.culprits import Culprit
 from harness.store.failures import Failure
@@ -18,16 +18,6 @@ _MOST_ELEMENTS = 64
 _LONGEST_MODULE = 30_000  # an issue holds 65,536 characters
 _LONGEST_LOG = 4000
 _MOST_CULPRITS = 10
-
-
-def _fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
-def _code(text: str) -> str:
-    ticks = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 
 def _literal(array: np.ndarray) -> str | None:
@@ -52,16 +42,16 @@ def _paragraphs(
     origin, outcome, trial = failure.origin, failure.outcome, failure.trial
     assert trial
     names = list(dict.fromkeys(each.name for each in ([first_wrong] if first_wrong else culprits)))
-    subject = ", ".join(map(_code, names[:3])) or "a module"
+    subject = ", ".join(map(code_span, names[:3])) or "a module"
     yield f"# [{origin.target.device.name}] {outcome.verdict} at {outcome.stage}: {subject}"
     yield "### What happened?"
-    yield _fenced(outcome.message)
+    yield fenced(outcome.message)
     if first_wrong:
-        yield f"The first op whose value goes wrong is {_code(str(first_wrong))}. XLA gives the expected values."
+        yield f"The first op whose value goes wrong is {code_span(str(first_wrong))}. XLA gives the expected values."
     yield "### Steps to reproduce your issue"
     if len(trial.module) <= _LONGEST_MODULE:
         yield "Save this as `reduced.mlir`:"
-        yield _fenced(trial.module, "mlir")
+        yield fenced(trial.module, "mlir")
     else:
         yield "The module, `reduced.mlir`, is too long to show and is attached."
     yield from _commands(failure)
@@ -70,20 +60,20 @@ def _paragraphs(
     machine = describe_machine()
     facts = {**origin.versions, "device": origin.target.description or "absent"}
     facts["host"] = f"{machine['system']}, {machine['cpu']}"
-    yield "\n".join(f"- {name}: {_code(value)}" for name, value in facts.items() if value)
+    yield "\n".join(f"- {name}: {code_span(value)}" for name, value in facts.items() if value)
     yield "### Additional context"
-    yield f"From the case {_code(origin.id)}. {summary}"
+    yield f"From the case {code_span(origin.id)}. {summary}"
     if 0 < len(culprits) <= _MOST_CULPRITS:
-        yield "\n".join(f"- {_code(str(each))}" for each in culprits)
+        yield "\n".join(f"- {code_span(str(each))}" for each in culprits)
     if outcome.log.strip():
-        yield f"<details><summary>Log</summary>\n\n{_fenced(outcome.log[:_LONGEST_LOG])}\n\n</details>"
+        yield f"<details><summary>Log</summary>\n\n{fenced(outcome.log[:_LONGEST_LOG])}\n\n</details>"
 
 
 def _commands(failure: Failure) -> Iterator[str]:
     assert failure.trial
     lines = [shlex.join(["iree-compile", "reduced.mlir", *failure.origin.flags, "-o", "reduced.vmfb"])]
     if failure.outcome.stage is Stage.COMPILE:
-        yield _fenced(lines[0], "sh")
+        yield fenced(lines[0], "sh")
         return
     call = failure.trial.calls()[-1]
     inputs = [
@@ -94,7 +84,7 @@ def _commands(failure: Failure) -> Iterator[str]:
     ]
     run = ["iree-run-module", f"--device={failure.origin.target.device.driver}", "--module=reduced.vmfb"]
     lines.append(shlex.join([*run, f"--function={call.function}", *inputs]))
-    yield _fenced("\n".join(lines), "sh")
+    yield fenced("\n".join(lines), "sh")
     for title, arrays in (("Expected", call.expected), ("Got", failure.outcome.actual)):
         if arrays and all(literals := [_literal(array) for array in arrays]):
-            yield f"{title}: " + ", ".join(_code(str(each)) for each in literals)
+            yield f"{title}: " + ", ".join(code_span(str(each)) for each in literals)
