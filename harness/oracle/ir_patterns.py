@@ -1,97 +1,152 @@
-"""FileCheck patterns. The filecheck package matches; this module refuses what it would silently ignore."""
+"""FileCheck patterns, matched in the order and the ranges that LLVM's FileCheck uses.
+
+The filecheck package differs from it in both, and so passes patterns that should fail.
+"""
 
 import difflib
-import io
+import itertools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-
-from filecheck.compiler import compile_uops
-from filecheck.error import CheckError, ParseError
-from filecheck.finput import FInput
-from filecheck.matcher import Matcher
-from filecheck.options import Options
-from filecheck.parser import Parser, pattern_for_opts
+from collections.abc import Iterator, Sequence
 
 from harness.core.errors import UsageError
+from harness.oracle.ir_directives import Directive, Span, Variables, parse_directive
 
-_DIRECTIVE = re.compile(r"CHECK(?:-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-[1-9]\d{0,5}))?(\{LITERAL\})?:(.*)")
-_VALID = "CHECK:, CHECK-NEXT:, CHECK-SAME:, CHECK-NOT:, CHECK-DAG:, CHECK-LABEL:, CHECK-EMPTY:, CHECK-COUNT-n:"
-_NEVER = re.compile(r"(?!)")
+_LINES_ON = {"SAME": 0, "NEXT": 1, "EMPTY": 1}  # from the match before
 _CONTEXT_LINES = 2
 _LONGEST_LINE = 240
 
 
-@dataclass(frozen=True)
-class _Line:
-    directive: str
-    shown: str  # how a failure names it
+class _Unmatched(Exception):
+    def __init__(self, directive: Directive, found_at: int | None = None) -> None:
+        self.directive, self.found_at = directive, found_at
 
 
-def _lines(pattern: str) -> Iterator[_Line]:
-    for raw in pattern.splitlines():
+def _with_single_spaces(text: str) -> str:
+    return re.sub(r"[ \t]+", " ", text.replace("\r\n", "\n"))
+
+
+def _directives(pattern: str) -> Iterator[Directive]:
+    for raw in _with_single_spaces(pattern).splitlines():
         line = raw.strip().removeprefix("//").removeprefix("#").strip()
         is_comment = raw.strip().startswith(("//", "#")) and not re.match(r"(?i)check\b|[A-Z_\d-]+:", line)
         if not line or is_comment or line.startswith(("COM:", "RUN:")):
             continue
-        found = _DIRECTIVE.fullmatch(line)
-        if not found:
-            raise UsageError(f"{line!r} is not a FileCheck directive. Start each line with one of {_VALID} or COM:")
-        yield _Line(line, line)
-        if (found[1] or "").startswith("COUNT"):
+        directive = parse_directive(line)
+        yield directive
+        if directive.kind == "COUNT":
             # FileCheck reads COUNT-n as "at least n". Whoever writes it means exactly n.
-            yield _Line(f"CHECK-NOT{found[2] or ''}:{found[3]}", f"{line} (found more)")
+            yield parse_directive(re.sub(r"COUNT-\d+", "NOT", line, count=1), shown=f"{line} (found more)")
 
 
 def check_file(pattern: str) -> str:
-    """The pattern as a file in which any FileCheck finds the meaning that it has here."""
-    return "".join(line.directive + "\n" for line in _lines(pattern))
-
-
-def _parser(lines: list[_Line], options: Options) -> Parser:
-    text = "".join(line.directive + "\n" for line in lines)
-    return Parser(options, io.StringIO(text), pattern_for_opts(options)[0], _NEVER)
+    """The pattern as a file in which LLVM's FileCheck finds the meaning that it has here."""
+    return "".join(directive.line + "\n" for directive in _directives(pattern))
 
 
 def validate(pattern: str) -> None:
     """Raises UsageError unless every line is a directive that can be matched."""
-    lines = list(_lines(pattern))
-    if not lines:
+    directives = list(_directives(pattern))
+    if not directives:
         raise UsageError("the pattern has no directive, so it could never fail. Add a line such as 'CHECK: text'")
-    options = Options("pattern")
-    defined: dict[str, str | int] = {}
-    try:
-        for check in _parser(lines, options):
-            defined.update(dict.fromkeys(compile_uops(check, defined, options)[1], ""))
-    except (ParseError, CheckError) as error:
-        raise UsageError(f"malformed pattern: {error.message}") from None
-    except (NotImplementedError, ValueError) as error:
-        raise UsageError(f"malformed pattern: {error}") from None
+    first = next((each for each in directives if each.kind not in ("NOT", "DAG")), None)
+    if first and first.kind in _LINES_ON:
+        raise UsageError(f"{first.line!r} has no match to follow. Put a CHECK: line before it")
+    defined: Variables = {}
+    for directive in directives:
+        directive.regex(defined)
+        if directive.kind != "NOT":
+            defined.update(dict.fromkeys(directive.defines, ""))
+    for name in defined:
+        if f"#{name}" in defined:
+            raise UsageError(f"{name} is both a text and a number in the pattern. Rename one")
 
 
 def mismatch(pattern: str, ir: str) -> str | None:
     """None if the IR matches; otherwise the directive that failed and the nearest IR."""
     validate(pattern)
-    lines, options = list(_lines(pattern)), Options("pattern")
     if not ir.strip():
         return "there is no such code for this program on this device"
-    matcher = Matcher(options, FInput("ir", ir.replace("\r\n", "\n") + "\n"), _parser(lines, options))
-    matcher.stderr = report = io.StringIO()
-    if matcher.run() == 0:
-        return None
-    failed = lines[int(report.getvalue().split(":")[1]) - 1]
-    forbidden = re.search(r"Matching at: .*\n(.*)", report.getvalue())  # the text: its line numbers are unreliable
-    ir_lines = ir.splitlines()
-    at = (
-        ir_lines.index(forbidden[1])
-        if forbidden and forbidden[1] in ir_lines
-        else _nearest(failed.directive.partition(":")[2], ir_lines)
-    )
-    excerpt = [
-        f"{'>' if number == at else ' '}{number + 1:5} {ir_lines[number][:_LONGEST_LINE]}"
-        for number in range(max(at - _CONTEXT_LINES, 0), min(at + _CONTEXT_LINES + 1, len(ir_lines)))
-    ]
-    return "\n".join([failed.shown, "found here:" if forbidden else "nearest IR:", *excerpt])
+    text = _with_single_spaces(ir)
+    try:
+        _Search(text).match_all(list(_directives(pattern)))
+    except _Unmatched as failure:
+        lines = ir.replace("\r\n", "\n").split("\n")
+        if failure.found_at is None:
+            heading, at = "nearest IR:", _nearest(failure.directive.line.partition(":")[2], lines)
+        else:
+            heading, at = "found here:", text.count("\n", 0, failure.found_at)
+        excerpt = [
+            f"{'>' if number == at else ' '}{number + 1:5} {lines[number][:_LONGEST_LINE]}"
+            for number in range(max(at - _CONTEXT_LINES, 0), min(at + _CONTEXT_LINES + 1, len(lines)))
+        ]
+        return "\n".join([failure.directive.shown, heading, *excerpt])
+    return None
+
+
+class _Search:
+    """Moves through the IR, one directive after another. Raises _Unmatched at the first that fails."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._variables: Variables = {}
+        self._start, self._end = 0, len(text)
+        self._forbidden: list[Directive] = []  # they hold up to the next match
+
+    def match_all(self, directives: Sequence[Directive]) -> None:
+        """Each label ends a block, and the directives before it may not look beyond it."""
+        block: list[Directive] = []
+        for directive in directives:
+            block.append(directive)
+            if directive.kind == "LABEL":
+                self._end = len(self._text)
+                self._end = self._find(directive, self._start).end
+                self._match_block(block)
+                self._start, block = self._end, []
+        self._end = len(self._text)
+        self._match_block(block)
+        self._move_over(Span(self._end, self._end))
+
+    def _match_block(self, directives: Sequence[Directive]) -> None:
+        for kind, group in itertools.groupby(directives, lambda directive: directive.kind):
+            if kind == "NOT":
+                self._forbidden += group
+            elif kind == "DAG":
+                self._move_over(self._in_any_order(list(group)))
+            else:
+                for directive in group:
+                    self._move_over(self._in_order(directive))
+
+    def _find(self, directive: Directive, start: int) -> Span:
+        found = directive.search(self._text, Span(start, self._end), self._variables)
+        if found is None:
+            raise _Unmatched(directive)
+        return found
+
+    def _in_order(self, directive: Directive) -> Span:
+        first = last = self._find(directive, self._start)
+        for _ in range(directive.count - 1):
+            last = self._find(directive, last.end)
+        lines_on = self._text.count("\n", self._start, first.start)
+        if lines_on != _LINES_ON.get(directive.kind, lines_on):
+            raise _Unmatched(directive, first.start)
+        return Span(first.start, last.end)
+
+    def _in_any_order(self, directives: Sequence[Directive]) -> Span:
+        """No two of the matches may overlap."""
+        taken: list[Span] = []
+        for directive in directives:
+            found = self._find(directive, self._start)
+            for other in sorted(taken):
+                if found.start < other.end and other.start < found.end:
+                    found = self._find(directive, other.end)
+            taken.append(found)
+        return Span(min(taken).start, max(taken).end)
+
+    def _move_over(self, match: Span) -> None:
+        for directive in self._forbidden:
+            if found := directive.search(self._text, Span(self._start, match.start), self._variables):
+                raise _Unmatched(directive, found.start)
+        self._start, self._forbidden = match.end, []
 
 
 def _nearest(wanted: str, lines: list[str]) -> int:

@@ -50,7 +50,7 @@ def test_each_directive_can_pass_and_fail(right, wrong):
         "COM: only a note",
         "CHECK:",
         "CHECK: {{(}}",
-        "CHECK: {{[[:punct:]]}}",
+        "CHECK: {{[[:word:]]}}",
         "CHECK-NOT: [[UNDEFINED]]",
         *(
             f"CHECK: addf\n{line}"
