@@ -1,0 +1,83 @@
+"""Householder reflections, with LAPACK's signs and storage: each is 1 - tau v v*, with v below a diagonal of ones."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from harness.ir.rewrites._matrices import (
+    column,
+    divided,
+    entry,
+    indices,
+    length,
+    loop,
+    outer,
+    rough_size,
+    row,
+    sum_of_rows,
+    with_column,
+)
+
+
+class Factoring(NamedTuple):
+    matrix: Array  # R, with the reflections' vectors below it
+    taus: Array
+    excess: Array  # what rounding has added to each element. The next step takes it off, so that it does not pile up
+
+    @classmethod
+    def of(cls, a: Array) -> "Factoring":
+        return cls(a, jnp.zeros((*a.shape[:-2], min(a.shape[-2:])), a.dtype), jnp.zeros_like(a))
+
+
+def factor(a: Array) -> tuple[Array, Array]:
+    end = loop(min(a.shape[-2:]), clear_column, Factoring.of(a))
+    return end.matrix, end.taus
+
+
+def clear_column(k: Array, state: Factoring) -> Factoring:
+    """One step of `factor`."""
+    a, taus, excess = state
+    height, width = a.shape[-2:]
+    values = column(a, k)
+    head, below = entry(values, k), indices(height) > k
+    is_clear = (jnp.where(below, rough_size(values), 0).max(-1, keepdims=True) == 0) & (head.imag == 0)
+    size = length(jnp.where(indices(height) >= k, values, 0))
+    new_head = jnp.where(is_clear, head.real, jnp.where(jnp.signbit(head.real), size, -size))
+    tau = jnp.where(is_clear, 0, divided(new_head - head, new_head))
+    values = jnp.where(below & ~is_clear, divided(values, head - new_head), values)
+    values = jnp.where(indices(height) == k, new_head, values)
+
+    change = _taken_by_reflection(a, k, values, tau.conj()) + excess
+    reflected = a - change
+    return Factoring(
+        jnp.where(indices(width) > k, reflected, with_column(a, k, values)),
+        jnp.where(indices(taus.shape[-1]) == k, tau, taus),
+        (reflected - a) + change,
+    )
+
+
+def q_times(reflections: Array, taus: Array, c: Array, adjoint: bool = False) -> Array:
+    """Q c or Q* c, where Q is the product of the reflections."""
+    count = taus.shape[-1]
+
+    def reflect(step: Array, c: Array) -> Array:
+        k = step if adjoint else count - 1 - step
+        tau = entry(taus, k)
+        return c - _taken_by_reflection(c, k, column(reflections, k), tau.conj() if adjoint else tau)
+
+    return loop(count, reflect, c) if count else c
+
+
+def q_columns(reflections: Array, taus: Array, count: int) -> Array:
+    """The first columns of Q."""
+    *batch, height, _ = reflections.shape
+    identity = jnp.eye(height, count, dtype=reflections.dtype)
+    return q_times(reflections, taus, jnp.broadcast_to(identity, (*batch, height, count)))
+
+
+def _taken_by_reflection(matrix: Array, k: Array, stored: Array, tau: Array) -> Array:
+    rows = indices(matrix.shape[-2])
+    # Row k weighs most, and comes last so that the other terms are not rounded to its size.
+    shares = sum_of_rows(jnp.where(rows[:, None] > k, stored.conj()[..., None] * matrix, 0)) + row(matrix, k)
+    return jnp.where(rows[:, None] >= k, outer(jnp.where(rows == k, 1, stored), tau * shares), 0)

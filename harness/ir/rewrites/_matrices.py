@@ -1,0 +1,124 @@
+"""Steps that the decompositions share. Leading axes are a batch, and an index may be a loop's counter.
+
+Rows and columns are written through masks. IREE scatters wrongly, and updates slices in its caller's buffer.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+State = TypeVar("State")
+
+_LONGEST_PLAIN_SUM = 32
+
+
+def loop(count: int, step: Callable[[Array, State], State], start: State) -> State:
+    return fenced(lax.fori_loop(jnp.int32(0), jnp.int32(count), step, start))
+
+
+def fenced(results: State) -> State:
+    """For a loop's results. IREE would otherwise schedule work from before and after it together, and not compile."""
+    return lax.optimization_barrier(results)
+
+
+def indices(count: int) -> Array:
+    return lax.iota(jnp.int32, count)
+
+
+def entry(vector: Array, k: Array) -> Array:
+    """With its axis kept, so that it broadcasts against the vector."""
+    return lax.dynamic_index_in_dim(vector, k, vector.ndim - 1, allow_negative_indices=False)
+
+
+def row(matrix: Array, k: Array) -> Array:
+    return lax.dynamic_index_in_dim(matrix, k, matrix.ndim - 2, keepdims=False, allow_negative_indices=False)
+
+
+def column(matrix: Array, k: Array) -> Array:
+    return entry(matrix, k)[..., 0]
+
+
+def with_row(matrix: Array, k: Array, values: Array) -> Array:
+    return jnp.where(indices(matrix.shape[-2])[:, None] == k, values[..., None, :], matrix)
+
+
+def with_column(matrix: Array, k: Array, values: Array) -> Array:
+    return jnp.where(indices(matrix.shape[-1]) == k, values[..., None], matrix)
+
+
+def with_rows_swapped(matrix: Array, k: Array, other: Array) -> Array:
+    """`other` has an index for each matrix of the batch."""
+    is_other = indices(matrix.shape[-2])[:, None] == other[..., None, None]
+    other_row = jnp.where(is_other, matrix, 0).sum(-2, dtype=matrix.dtype)
+    return with_row(jnp.where(is_other, row(matrix, k)[..., None, :], matrix), k, other_row)
+
+
+def sum_of_rows(matrix: Array) -> Array:
+    """Adds in groups. IREE adds one row after another, which in a long sum loses more digits than LAPACK does."""
+    *batch, height, width = matrix.shape
+    if height <= _LONGEST_PLAIN_SUM:
+        return matrix.sum(-2)
+    group = math.isqrt(height)
+    padded = jnp.pad(matrix, [*[(0, 0)] * len(batch), (0, -height % group), (0, 0)])
+    return padded.reshape(*batch, padded.shape[-2] // group, group, width).sum(-2).sum(-2)
+
+
+def outer(left: Array, right: Array) -> Array:
+    return left[..., :, None] * right[..., None, :]
+
+
+def adjoint(matrix: Array) -> Array:
+    return matrix.mT.conj()
+
+
+def lower_triangle(size: int) -> Array:
+    """A mask that includes the diagonal."""
+    return indices(size)[:, None] >= indices(size)
+
+
+def squared_size(values: Array) -> Array:
+    return values.real**2 + values.imag**2 if jnp.iscomplexobj(values) else values**2
+
+
+def rough_size(values: Array) -> Array:
+    """What LAPACK picks pivots by."""
+    return abs(values.real) + abs(values.imag) if jnp.iscomplexobj(values) else abs(values)
+
+
+def scale_of(values: Array, axis: int | tuple[int, ...]) -> Array:
+    """A power of two near the largest size. Dividing by it is exact, and keeps squares from overflowing."""
+    info = jnp.finfo(values.dtype)
+    largest = jnp.clip(rough_size(values).max(axis, keepdims=True), info.tiny, 1 / info.tiny)
+    bits = lax.bitcast_convert_type(largest, jnp.dtype(f"int{info.bits}"))
+    return lax.bitcast_convert_type(bits >> info.nmant << info.nmant, info.dtype)
+
+
+def length(vectors: Array) -> Array:
+    """The Euclidean length along the last axis, which is kept."""
+    scale = scale_of(vectors, -1)
+    return scale * jnp.sqrt(squared_size(divided(vectors, scale)).sum(-1, keepdims=True))
+
+
+def divided(values: Array, divisor: Array) -> Array:
+    """A quotient that does not overflow on the way, however the compiler divides complex numbers."""
+    if jnp.iscomplexobj(divisor):
+        size = rough_size(divisor)
+        unit = divided(divisor, size)
+        return divided(divided(values * unit.conj(), squared_size(unit)), size)
+    if jnp.iscomplexobj(values):
+        return lax.complex(values.real / divisor, values.imag / divisor)
+    return values / divisor
+
+
+def first_failure(failed: Array) -> Array:
+    """LAPACK's `info`: the place of the first true element, counted from 1, or 0 if there is none."""
+    count = failed.shape[-1]
+    return jnp.where(failed, indices(count) + 1, count + 1).min(-1) % (count + 1)
+
+
+def diagonal(matrix: Array) -> Array:
+    rows, columns = matrix.shape[-2:]
+    return jnp.where(indices(rows)[:, None] == indices(columns), matrix, 0).sum(-1 if rows < columns else -2)
