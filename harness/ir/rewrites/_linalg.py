@@ -1,0 +1,89 @@
+"""Emits MLIR's own dialects, which IREE takes beside StableHLO and which know dynamic sizes better.
+
+jaxlib's bindings lack `linalg` and `tensor`, so these ops are made by name and printed in the generic form.
+Their types are signless: see `Tensor.signless`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax.extend.mlir import ir
+
+from harness.ir.rewrites._tensor import Size, Tensor, tensor_type
+
+
+def emit(name: str, result: Any, *operands: Any, **attributes: Any) -> Any:
+    return ir.Operation.create(name, [result], list(operands), attributes).result
+
+
+def arith(name: str, *operands: Any) -> Any:
+    """An op of the `arith` dialect whose result has the type of its last operand."""
+    return emit(f"arith.{name}", operands[-1].type, *operands)
+
+
+def index(size: Size) -> Any:
+    if isinstance(size, int):
+        return emit("arith.constant", ir.IndexType.get(), value=ir.IntegerAttr.get(ir.IndexType.get(), size))
+    return to_index(element_at(size, []))
+
+
+def to_index(integer: Any) -> Any:
+    return emit("arith.index_cast", ir.IndexType.get(), integer)
+
+
+def size_index(tensor: Tensor, axis: int) -> Any:
+    return emit("tensor.dim", ir.IndexType.get(), tensor.value, index(axis))
+
+
+def element_at(tensor: Tensor, position: Sequence[Any]) -> Any:
+    return emit("tensor.extract", tensor.element, tensor.value, *position)
+
+
+def generate(result: Any, sizes: Sequence[Any], element: Callable[[list[Any]], Any]) -> Tensor:
+    """The tensor of that type and those sizes whose element at each position is what `element` emits for it."""
+    dynamic_sizes = [size for axis, size in enumerate(sizes) if result.is_dynamic_dim(axis)]
+    empty = Tensor(emit("tensor.empty", result, *dynamic_sizes))
+
+    def body(_: Any) -> Any:
+        loops = [ir.IntegerAttr.get(ir.IntegerType.get_signless(64), axis) for axis in range(result.rank)]
+        return element([emit("linalg.index", ir.IndexType.get(), dim=loop) for loop in loops])
+
+    return loop_nest([empty], [range(result.rank)], body)
+
+
+def loop_nest(tensors: Sequence[Tensor], loops_of: Sequence[Sequence[int]], body: Callable[..., Any]) -> Tensor:
+    """A `linalg.generic` that updates the last tensor. `loops_of` gives the loop that runs over each axis of each."""
+    count = len({loop for loops in loops_of for loop in loops})
+    maps = [ir.AffineMap.get(count, 0, [ir.AffineDimExpr.get(loop) for loop in loops]) for loops in loops_of]
+    kinds = ["parallel" if loop in loops_of[-1] else "reduction" for loop in range(count)]
+    attributes = {
+        "indexing_maps": ir.ArrayAttr.get([ir.AffineMapAttr.get(each) for each in maps]),
+        "iterator_types": ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds]),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(tensors) - 1, 1]),
+    }
+    values = [tensor.value for tensor in tensors]
+    generic = ir.Operation.create("linalg.generic", [values[-1].type], values, attributes, regions=1)
+    block = generic.regions[0].blocks.append(*(tensor.element for tensor in tensors))
+    with ir.InsertionPoint(block):
+        ir.Operation.create("linalg.yield", [], [body(*block.arguments)])
+    return Tensor(generic.result)
+
+
+def extract_slice(source: Tensor, starts: Sequence[Size], shape: Sequence[Size]) -> Tensor:
+    result = tensor_type(shape, source.element)
+    return _slice_op("tensor.extract_slice", result, [source], starts, shape, [1] * source.rank)
+
+
+def insert_slice(part: Tensor, whole: Tensor, starts: Sequence[Size], strides: Sequence[Size]) -> Tensor:
+    return _slice_op("tensor.insert_slice", whole.value.type, [part, whole], starts, part.shape, strides)
+
+
+def _slice_op(name: str, result: Any, tensors: Sequence[Tensor], *lists: Sequence[Size]) -> Tensor:
+    operands, counts, attributes = [tensor.value for tensor in tensors], [1] * len(tensors), {}
+    for key, sizes in zip(("static_offsets", "static_sizes", "static_strides"), lists, strict=True):
+        dynamic = [index(size) for size in sizes if not isinstance(size, int)]
+        operands += dynamic
+        counts.append(len(dynamic))
+        unknown = ir.ShapedType.get_dynamic_size()
+        attributes[key] = ir.DenseI64ArrayAttr.get([size if isinstance(size, int) else unknown for size in sizes])
+    return Tensor(emit(name, result, *operands, **attributes, operandSegmentSizes=ir.DenseI32ArrayAttr.get(counts)))

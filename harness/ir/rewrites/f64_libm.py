@@ -1,0 +1,19 @@
+"""IREE's embedded CPU executables have no libm, which the trigonometric functions and the remainder need in f64.
+
+The flag links each executable as a shared library of the host. The machine that compiles then needs a linker.
+"""
+
+from typing import Any
+
+from harness.core.target import Device
+from harness.ir import mlir
+from harness.ir.merging import _needs_math_library
+
+MARKS = ("f64",)
+
+
+def flags(module: Any, device: Device) -> tuple[str, ...]:
+    is_llvm_cpu = any(flag.endswith("=llvm-cpu") for flag in device.flags)
+    if is_llvm_cpu and any(map(_needs_math_library, mlir.walk(module.operation))):
+        return ("--iree-llvmcpu-link-embedded=false",)
+    return ()

@@ -1,0 +1,91 @@
+"""IREE does `dynamic_update_slice` and scatter in the caller's buffer, although the argument was not donated.
+
+Such an argument is copied first, by a `select` on a condition that the compiler may not look at.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+
+from harness.ir import mlir
+from harness.ir.rewrites import _edit
+from harness.ir.rewrites._ranges import known_value
+from harness.ir.rewrites._tensor import Tensor, scalar
+
+MARKS = ("stablehlo.dynamic_update_slice", "stablehlo.scatter", "stablehlo.sort")
+
+_DONATED = ("tf.aliasing_output", "jax.buffer_donor")
+# Ops whose result may be their first operand's buffer, once the compiler has simplified them.
+_VIEWS = {
+    *("stablehlo.reshape", "stablehlo.dynamic_reshape", "tensor.reshape", "stablehlo.transpose"),
+    *("stablehlo.convert", "stablehlo.bitcast_convert", "stablehlo.broadcast_in_dim"),
+}
+# The same for either operand, if the other is a constant such as 0 or 1.
+_FOLDABLE = {f"stablehlo.{name}" for name in ("add", "subtract", "multiply", "divide", "and", "or", "xor")}
+
+
+def rewrite(module: Any) -> bool:
+    public = filter(_edit.is_public, mlir.functions(module).values())
+    overwritten = [each for function in public for each in _lent_arguments(function) if _may_be_overwritten(each)]
+    for argument in overwritten:
+        _copy(argument)
+    return bool(overwritten)
+
+
+def _lent_arguments(function: Any) -> Iterator[Any]:
+    named = mlir.attributes(function)
+    for position, argument in enumerate(mlir.entry_block(function).arguments):
+        is_donated = "arg_attrs" in named and any(mark in named["arg_attrs"][position] for mark in _DONATED)
+        if isinstance(argument.type, ir.RankedTensorType) and not is_donated:
+            yield argument
+
+
+def _may_be_overwritten(argument: Any) -> bool:
+    seen, pending = {argument}, [argument]
+    while pending:
+        for use in pending.pop().uses:
+            user = use.owner.operation
+            if _writes_in_place(user, use.operand_number):
+                return True
+            found = set(_aliases(user, use.operand_number)) - seen
+            seen |= found
+            pending += found
+    return False
+
+
+def _writes_in_place(user: Any, position: int) -> bool:
+    if user.name == "tensor.insert_slice":
+        return position == 1
+    return user.name in MARKS and position < len(user.results)
+
+
+def _aliases(user: Any, position: int) -> list[Any]:
+    """The values that may share a buffer with this operand."""
+    if user.name in _VIEWS:
+        return [user.result] if position == 0 else []
+    if user.name in _FOLDABLE:
+        return [] if known_value(user.operands[1 - position]) is None else [user.result]
+    if user.name in ("stablehlo.optimization_barrier", "stablehlo.while"):
+        return [user.results[position], *(region.blocks[0].arguments[position] for region in user.regions)]
+    if user.name == "func.call":
+        return [_edit.callee(user).blocks[0].arguments[position]]
+    if user.name == "func.return":
+        module, name = user.parent.parent, mlir.symbol_name(user.parent)
+        calls = _edit.find(module, ["func.call"])
+        return [call.results[position] for call in calls if call.attributes["callee"].value == name]
+    if user.name == "stablehlo.return" and user.parent.name in ("stablehlo.case", "stablehlo.if"):
+        return [user.parent.results[position]]
+    return []
+
+
+def _copy(argument: Any) -> None:
+    uses = [(use.owner, use.operand_number) for use in argument.uses]
+    with ir.InsertionPoint.at_block_begin(argument.owner), uses[0][0].location:
+        true = scalar(True, ir.IntegerType.get_signless(1))
+        hidden = Tensor(stablehlo.OptimizationBarrierOp([true.value]).results[0])
+        original = Tensor(argument)
+        copy = original.lift(hidden).where(original, 0)
+    for user, position in uses:
+        user.operands[position] = copy.value

@@ -1,0 +1,60 @@
+"""IREE refuses most forms of `select_and_scatter`, the gradient of max pooling, and breaks ties wrongly in the rest.
+
+A `reduce_window` finds the position that each window selects, and a scatter sends the source there.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from jax.extend.mlir.dialects import stablehlo
+
+from harness.ir import mlir
+from harness.ir.rewrites import _edit
+from harness.ir.rewrites._rows import scatter_rows
+from harness.ir.rewrites._tensor import Tensor, as_tensor, iota, scalar
+
+MARKS = ("stablehlo.select_and_scatter",)
+
+
+def rewrite(module: Any) -> bool:
+    return _edit.replace_each(module, MARKS, _in_two_steps)
+
+
+def _in_two_steps(operation: Any) -> list[Tensor] | None:
+    if _edit.is_dynamic(operation):
+        return None
+    (operand, source, initial), (result,) = _edit.operands(operation), _edit.results(operation)
+    size, count = math.prod(operand.value.type.shape), math.prod(source.value.type.shape)
+    background = initial.convert(result.element).broadcast([size], [])
+    if not size or not count:
+        return [background.reshape(operand.shape)]
+    positions = _selected(operation, operand.signless(), source).reshape([count])
+    scatter = scatter_rows(background, positions, source.convert(result.element).reshape([count]), operation.regions[1])
+    return [Tensor(scatter.result).reshape(operand.shape)]
+
+
+def _selected(operation: Any, operand: Tensor, source: Tensor) -> Tensor:
+    """The flat position for each window, or -1 for one that lies wholly in the padding."""
+    ones = [1] * operand.rank
+    padding = np.array(_edit.integers(operation, "padding", [0, 0] * operand.rank), np.int64).reshape(-1, 2)
+    inputs = [operand, iota([math.prod(operand.value.type.shape)], 0).reshape(operand.shape)]
+    reduction = stablehlo.ReduceWindowOp(
+        [source.type_with(each.element) for each in inputs],
+        [each.value for each in inputs],
+        [scalar(0, operand.element).value, as_tensor(-1).value],
+        _edit.integers(operation, "window_dimensions", ones),
+        window_strides=_edit.integers(operation, "window_strides", ones),
+        padding=mlir.dense_attribute(padding),
+    )
+
+    def choose(value: Tensor, position: Tensor, other_value: Tensor, other_position: Tensor) -> list[Tensor]:
+        # `select` is asked about the earlier element first, in whichever order the two are reduced.
+        is_earlier = position < other_position
+        pair = [is_earlier.where(value, other_value), is_earlier.where(other_value, value)]
+        (earlier_wins,) = _edit.apply_region(operation.regions[0], pair)
+        wins = (other_position < 0) | ((position >= 0) & is_earlier.where(earlier_wins, ~earlier_wins))
+        return [wins.where(value, other_value), wins.where(position, other_position)]
+
+    _edit.fill_region(reduction.body, _edit.scalar_types(inputs * 2), choose)
+    return Tensor(reduction.results[1])
