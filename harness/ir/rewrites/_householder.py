@@ -15,7 +15,7 @@ from harness.ir.rewrites._matrices import (
     outer,
     rough_size,
     row,
-    sum_of_rows,
+    total,
     with_column,
 )
 
@@ -79,5 +79,5 @@ def q_columns(reflections: Array, taus: Array, count: int) -> Array:
 def _taken_by_reflection(matrix: Array, k: Array, stored: Array, tau: Array) -> Array:
     rows = indices(matrix.shape[-2])
     # Row k weighs most, and comes last so that the other terms are not rounded to its size.
-    shares = sum_of_rows(jnp.where(rows[:, None] > k, stored.conj()[..., None] * matrix, 0)) + row(matrix, k)
+    shares = total(jnp.where(rows[:, None] > k, stored.conj()[..., None] * matrix, 0), -2) + row(matrix, k)
     return jnp.where(rows[:, None] >= k, outer(jnp.where(rows == k, 1, stored), tau * shares), 0)

@@ -16,8 +16,14 @@ from harness.ir import mlir
 Implementation = Callable[..., Sequence[jax.Array | None]]
 
 
-def replace_with_jax(module: Any, name: str, choose: Callable[[Any], Implementation | None]) -> bool:
-    """Replaces each op of static shape for which `choose` has an implementation. Equal ops share one function."""
+def replace_with_jax(
+    module: Any, name: str, choose: Callable[[Any], Implementation | None], dynamic_batch: bool = False
+) -> bool:
+    """Replaces each op for which `choose` has an implementation. Equal ops share one function.
+
+    An op with a dynamic size is kept, because IREE miscompiles some loops that carry one. An implementation with no
+    loop may ask for `dynamic_batch`: the dynamic sizes of one axis are then equal in all operands and results.
+    """
     callees: dict[str, str] = {}
     for operation in list(mlir.walk(module.operation)):
         implementation = choose(operation)
@@ -25,12 +31,11 @@ def replace_with_jax(module: Any, name: str, choose: Callable[[Any], Implementat
             continue
         operands = [mlir.tensor_type(value.type) for value in operation.operands]
         results = [mlir.tensor_type(value.type) for value in operation.results]
-        if any(None in each.shape for each in (*operands, *results)):
+        if not dynamic_batch and any(None in each.shape for each in (*operands, *results)):
             continue
         form = str([operation.name, *map(str, (*mlir.attributes(operation).values(), *operands, *results))])
         if form not in callees:
-            lowered = ir.Module.parse(_lowered(implementation, operands, results))
-            callees[form] = merge_mlir_modules(module, name, lowered)
+            callees[form] = merge_mlir_modules(module, name, _exported(implementation, operands, results))
         with ir.InsertionPoint(operation), operation.location:
             call = func.CallOp([value.type for value in operation.results], callees[form], list(operation.operands))
         for old, new in zip(operation.results, call.results, strict=True):
@@ -39,16 +44,20 @@ def replace_with_jax(module: Any, name: str, choose: Callable[[Any], Implementat
     return bool(callees)
 
 
-def _lowered(
+def _exported(
     implementation: Implementation, operands: Sequence[mlir.TensorType], results: Sequence[mlir.TensorType]
-) -> str:
+) -> Any:
+    scope = jax.export.SymbolicScope()
+
+    def shape(declared: mlir.TensorType) -> Sequence[Any]:
+        sizes = [f"batch{axis}" if size is None else str(size) for axis, size in enumerate(declared.shape)]
+        return jax.export.symbolic_shape(",".join(sizes), scope=scope)
+
     def main(*arguments: jax.Array) -> list[jax.Array]:
-        if any(0 in each.shape for each in operands[:1]):
-            values: Sequence[jax.Array | None] = [None] * len(results)
-        else:
-            values = implementation(*map(_at_least_single_precision, arguments))
+        is_empty = 0 in results[0].shape
+        values = [None] * len(results) if is_empty else implementation(*map(_at_least_single_precision, arguments))
         return [
-            jnp.zeros(declared.shape, declared.dtype) if value is None else value.astype(declared.dtype)
+            jnp.zeros(shape(declared), declared.dtype) if value is None else value.astype(declared.dtype)
             for value, declared in zip(values, results, strict=True)
         ]
 
@@ -60,9 +69,10 @@ def _lowered(
         jax.default_matmul_precision("highest"),
         jax.disable_jit(False),
     ):
-        abstract = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in operands]
-        traced = jax.jit(main, keep_unused=True).trace(*abstract)
-        return str(traced.lower(lowering_platforms=("iree",)).as_text())
+        export = jax.export.export(jax.jit(main, keep_unused=True), platforms=("iree",))
+        located = export(*(jax.ShapeDtypeStruct(shape(each), each.dtype) for each in operands)).mlir_module()
+    # Without the lines of our own source, a diagnostic leads to the user's line.
+    return ir.Module.parse(mlir.to_text(ir.Module.parse(located)))
 
 
 def _at_least_single_precision(value: jax.Array) -> jax.Array:

@@ -4,6 +4,7 @@ A basis and its images under the matrix are rotated together, many disjoint pair
 orthogonal to the others' images (eigenvectors), or the images are to each other (singular vectors).
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,10 +19,10 @@ from harness.ir.rewrites._matrices import (
     rough_size,
     scale_of,
     squared_size,
+    total,
 )
 
 _MOST_SWEEPS = 60
-_SETTLED = 4  # a pair is orthogonal enough within this many times its rounding error
 
 
 class Diagonalised(NamedTuple):
@@ -54,7 +55,7 @@ def diagonalise(a: Array, hermitian: bool) -> Diagonalised:
     # Rounding errors pile up over the rotations. A second pass starts afresh from the first's basis, and needs few.
     end = loop(2, one_pass, _State(jnp.int32(0), jnp.zeros(a.shape[:-2], jnp.int32), identity, scaled.mT))
     if hermitian:
-        values = (end.basis.conj() * end.images).real.sum(-1) / squared_size(end.basis).sum(-1)
+        values = total((end.basis.conj() * end.images).real, -1) / total(squared_size(end.basis), -1)
     else:
         values = (length(end.images) / length(end.basis))[..., 0]
     order = _sorting_matrix(values if hermitian else -values)
@@ -83,7 +84,7 @@ def _rotate(state: _State, hermitian: bool) -> _State:
 
     probes = basis if hermitian else images
     own = (probes.conj() * images).real.sum(-1)
-    coupling = (of_partner(probes, -2).conj() * images).sum(-1)
+    coupling = total(of_partner(probes, -2).conj() * images, -1)
     coupling = 0.5 * (coupling + of_partner(coupling).conj())  # so that both of a pair turn by the same angle
     lengths = jnp.sqrt(squared_size(images).sum(-1))
     noise = epsilon * (lengths + of_partner(lengths) if hermitian else lengths * of_partner(lengths)) + epsilon**4
@@ -99,7 +100,8 @@ def _rotate(state: _State, hermitian: bool) -> _State:
     def rotated(rows: Array) -> Array:
         return rows - (versine[..., None] * rows + sine[..., None] * of_partner(rows, -2))
 
-    unsettled_until = jnp.where((strength > _SETTLED * noise).any(-1), step + 1 + size, unsettled_until)
+    is_unsettled = strength > (3 + math.sqrt(images.shape[-1])) * noise  # more than the sums can be off by
+    unsettled_until = jnp.where(is_unsettled.any(-1), step + 1 + size, unsettled_until)
     return _State(step + 1, unsettled_until, rotated(basis), rotated(images))
 
 

@@ -56,14 +56,16 @@ def with_rows_swapped(matrix: Array, k: Array, other: Array) -> Array:
     return with_row(jnp.where(is_other, row(matrix, k)[..., None, :], matrix), k, other_row)
 
 
-def sum_of_rows(matrix: Array) -> Array:
-    """Adds in groups. IREE adds one row after another, which in a long sum loses more digits than LAPACK does."""
-    *batch, height, width = matrix.shape
-    if height <= _LONGEST_PLAIN_SUM:
-        return matrix.sum(-2)
-    group = math.isqrt(height)
-    padded = jnp.pad(matrix, [*[(0, 0)] * len(batch), (0, -height % group), (0, 0)])
-    return padded.reshape(*batch, padded.shape[-2] // group, group, width).sum(-2).sum(-2)
+def total(terms: Array, axis: int) -> Array:
+    """Adds in groups. IREE adds one term after another, which in a long sum loses more digits than LAPACK does."""
+    axis %= terms.ndim
+    count = terms.shape[axis]
+    if count <= _LONGEST_PLAIN_SUM:
+        return terms.sum(axis)
+    size = math.isqrt(count)
+    padded = jnp.pad(terms, [(0, -count % size if each == axis else 0) for each in range(terms.ndim)])
+    groups = padded.reshape(*terms.shape[:axis], size, padded.shape[axis] // size, *terms.shape[axis + 1 :])
+    return groups.sum(axis).sum(axis)
 
 
 def outer(left: Array, right: Array) -> Array:
@@ -99,7 +101,7 @@ def scale_of(values: Array, axis: int | tuple[int, ...]) -> Array:
 def length(vectors: Array) -> Array:
     """The Euclidean length along the last axis, which is kept."""
     scale = scale_of(vectors, -1)
-    return scale * jnp.sqrt(squared_size(divided(vectors, scale)).sum(-1, keepdims=True))
+    return scale * jnp.sqrt(total(squared_size(divided(vectors, scale)), -1))[..., None]
 
 
 def divided(values: Array, divisor: Array) -> Array:

@@ -18,6 +18,7 @@ from harness.ir.rewrites._matrices import (
     loop,
     lower_triangle,
     row,
+    total,
     with_column,
 )
 
@@ -52,7 +53,7 @@ def _potrf(a: Array, lower: bool) -> tuple[Array, Array]:
 
     def next_column(k: Array, factor: Array) -> Array:
         known = jnp.where(indices(size) < k, factor * row(factor, k).conj()[..., None, :], 0)
-        rest = column(factor, k) - known.sum(-1)
+        rest = column(factor, k) - total(known, -1)
         pivot = entry(rest, k).real
         root = jnp.where(pivot <= 0, pivot, jnp.sqrt(pivot))  # a failure stays on the diagonal
         below = jnp.where(indices(size) == k, root, divided(rest, root))

@@ -1,4 +1,4 @@
-"""IREE lowers an FFT only in single precision, along one axis whose length is a power of two."""
+"""IREE lowers an FFT only in single precision and at a static size, along one axis whose length is a power of two."""
 
 import math
 from collections.abc import Callable
@@ -47,15 +47,18 @@ class _Parts(NamedTuple):
 
 
 def rewrite(module: Any) -> bool:
-    return replace_with_jax(module, "fft", _implementation)
+    return replace_with_jax(module, "fft", _implementation, dynamic_batch=True)
 
 
 def _implementation(operation: Any) -> Implementation | None:
     if operation.name != "stablehlo.fft":
         return None
     lengths = list(ir.DenseI64ArrayAttr(operation.attributes["fft_length"]))
-    is_double = dtypes.needs_x64(mlir.tensor_type(operation.operands[0].type).dtype)
-    if len(lengths) == 1 and lengths[0].bit_count() == 1 and not is_double:
+    operand = mlir.tensor_type(operation.operands[0].type)
+    is_plain = None not in operand.shape and not dtypes.needs_x64(operand.dtype)
+    if is_plain and len(lengths) == 1 and lengths[0].bit_count() == 1:
+        return None
+    if None in operand.shape[-len(lengths) :]:
         return None
     return partial(_fft, kind=stablehlo.FftTypeAttr(operation.attributes["fft_type"]).value, lengths=lengths)
 

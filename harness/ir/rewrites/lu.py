@@ -17,7 +17,7 @@ from harness.ir.rewrites._matrices import (
     loop,
     rough_size,
     row,
-    sum_of_rows,
+    total,
     with_column,
     with_row,
     with_rows_swapped,
@@ -55,5 +55,5 @@ def _eliminated_row(a: Array, k: Array, first: Array) -> Array:
     """Row k less its multiples of the rows above, from column `first` on. One sum loses less than k subtractions."""
     steps, values = min(a.shape[-2:]), row(a, k)
     multiples = values[..., :steps, None] * a[..., :steps, :]
-    above = sum_of_rows(jnp.where(indices(steps)[:, None] < k, multiples, 0))
+    above = total(jnp.where(indices(steps)[:, None] < k, multiples, 0), -2)
     return jnp.where(indices(a.shape[-1]) >= first, values - above, values)

@@ -9,7 +9,7 @@ from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir.rewrites import _lapack
 from harness.ir.rewrites._in_jax import Implementation, replace_with_jax
-from harness.ir.rewrites._matrices import divided, entry, indices, loop, row, sum_of_rows, with_row
+from harness.ir.rewrites._matrices import divided, entry, indices, loop, row, total, with_row
 
 MARKS = ("stablehlo.triangular_solve", "trsm_ffi")
 
@@ -48,7 +48,7 @@ def _substitute(a: Array, b: Array, lower: bool, unit: bool) -> Array:
         k = step if lower else size - 1 - step
         is_solved = indices(size) < k if lower else indices(size) > k
         coefficients = row(a, k)
-        rest = row(x, k) - sum_of_rows(jnp.where(is_solved[:, None], coefficients[..., None] * x, 0))
+        rest = row(x, k) - total(jnp.where(is_solved[:, None], coefficients[..., None] * x, 0), -2)
         return with_row(x, k, rest if unit else divided(rest, entry(coefficients, k)))
 
     return loop(size, next_row, b)
