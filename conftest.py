@@ -1,3 +1,3 @@
 """The plugin comes from the package's entry point. These folders hold no cases and no tests."""
 
-collect_ignore = ["docs", "harness", "reports"]
+collect_ignore = ["benchmarks", "docs", "harness", "reports"]

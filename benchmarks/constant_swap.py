@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
-from harness.api.array_files import read_arrays, save_archive
+from harness.store.array_files import read_arrays, save_archive
 from harness.api.library import Module, export
 from harness.sources.tracing.naming import named_constant
 

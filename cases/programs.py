@@ -1,11 +1,13 @@
 """Programs: modules with several entry points and state. Every call of a scenario is checked, then the final state."""
 
 import functools
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax import lax
 
 from harness import Program, f32, i32, lazy, named_constant, scenario, u8
@@ -243,7 +245,7 @@ class Trainer(Program):
         return loss, jax.tree.map(jnp.add, layers, updates), state
 
 
-@scenario(Trainer)
+@scenario(Trainer, marks=pytest.mark.skipif(not find_spec("optax"), reason="needs optax: the extra [training]"))
 def mlp_trained_with_optax(program):
     batches = normal(10, 100, 32, 4)
     losses = [program.step(x, np.sin(x[:, :1]) + x[:, 1:2] / 2) for x in batches]

@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import hypothesis
@@ -11,11 +11,11 @@ import pytest
 
 from harness.backends.cache import default_cache_folder
 from harness.backends.iree.tools import stock_tool
-from harness.core.declaration import DECLARATIONS
-from harness.core.target import BUILT_IN
+from harness.core.config import Config
+from harness.core.target import BUILT_IN, Target
 from harness.run.engine import Engine
 from harness.run.settings import Settings
-from harness.sources.scenarios import subjects_of
+from harness.sources.declared import declared_subjects
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -34,16 +34,16 @@ def engine():
 
 @pytest.fixture(scope="session")
 def target(engine):
-    """target("vulkan") is that device. Without Vulkan a test is skipped, except in CI."""
+    """target("vulkan", flags=...) is that device with that config. Without Vulkan a test is skipped, except in CI."""
     probed = {}
 
-    def find(name):
+    def find(name, **config):
         if name not in probed:
-            probed[name] = engine.target(BUILT_IN[name])
+            probed[name] = engine.probe(Target(BUILT_IN[name]))
         if name == "vulkan" and not probed[name].present:
             assert not os.environ.get("CI"), probed[name].absence
             pytest.skip(f"no Vulkan device: {probed[name].absence}")
-        return probed[name]
+        return replace(probed[name], config=Config(**config))
 
     return find
 
@@ -52,9 +52,9 @@ def target(engine):
 def judge(engine, target):
     """judge(declared_function, device) is the outcome of its only variant, with no pytest run around it."""
 
-    def run(function, device="cpu", using=engine):
-        (subject,) = subjects_of(function.__name__, getattr(function, DECLARATIONS)[0])
-        return using.judge(subject, target(device))
+    def run(function, device="cpu", using=engine, **config):
+        (subject,) = declared_subjects(function.__name__, function)
+        return using.judge_subject(subject, target(device, **config))
 
     return run
 

@@ -10,18 +10,19 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from harness.api.array_files import file_errors, save_archive
-from harness.api.parameters import Parameters
-from harness.api.session import Session
 from harness.core.case import as_tuple
+from harness.core.config import DEFAULT_CONFIG
 from harness.core.errors import UsageError
 from harness.ir import constants, forms
 from harness.ir.interface import Interface
 from harness.ir.parameters import declared, extract
+from harness.run.parameters import Parameters
+from harness.run.session import Session
 from harness.run.settings import DEFAULT_TIMEOUT
 from harness.sources.tracing import export as exporting
 from harness.sources.tracing.binding import bind
 from harness.sources.tracing.naming import leaves_by_name
+from harness.store.array_files import file_errors, save_archive
 from harness.store.atomic import write_atomically
 
 
@@ -77,7 +78,7 @@ class Module:
 
     text: str = field(repr=False)
     _calling: _Calling = field(default_factory=_Calling, repr=False, compare=False)
-    _origin: forms.Origin = field(default_factory=forms.Origin, repr=False, compare=False)
+    _provenance: forms.Provenance = field(default_factory=forms.Provenance, repr=False, compare=False)
 
     @property
     def constants(self) -> dict[str, np.ndarray]:
@@ -87,7 +88,7 @@ class Module:
     @property
     def form(self) -> str:
         """The form that it was loaded from: text, bytecode, portable or exported."""
-        return self._origin.form
+        return self._provenance.form
 
     def substitute(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
         """A new module, in which the given constants have other values."""
@@ -103,19 +104,20 @@ class Module:
         """Without a form, writes bytecode if the name ends in .mlirbc, and otherwise text."""
         form = form or ("bytecode" if Path(path).suffix.lower() == ".mlirbc" else "text")
         with file_errors("write", path):
-            write_atomically(Path(path), forms.encode(self.text, form, self._origin))
+            write_atomically(Path(path), forms.encode(self.text, form, self._provenance))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Reads text, MLIR bytecode, a StableHLO portable artifact or a serialized jax.export.Exported."""
         with file_errors("read", path):
-            text, origin = forms.decode(Path(path).read_bytes())
-        return cls(text, _Calling.of(origin.exported) if origin.exported else _Calling(), origin)
+            text, provenance = forms.decode(Path(path).read_bytes())
+        return cls(text, _Calling.of(provenance.exported) if provenance.exported else _Calling(), provenance)
 
     def compile(
         self,
         device: str = "cpu",
         *,
+        config: str = DEFAULT_CONFIG,
         parameters: bool | str | Path = False,
         flags: Sequence[str] = (),
         compiler: str | Path | None = None,
@@ -131,7 +133,9 @@ class Module:
             given = given.with_file(Path(parameters))
         given.check_complete()
         interface = Interface(text)
-        return Executable(Session(text, device, flags, compiler, timeout, parameters=given), interface, self._calling)
+        return Executable(
+            Session(text, device, config, flags, compiler, timeout, parameters=given), interface, self._calling
+        )
 
 
 def _extracted(module_text: str) -> tuple[str, dict[str, np.ndarray]]:
@@ -151,7 +155,7 @@ class Executable:
     """A compiled module, called with NumPy arrays. It runs in a worker process, so a crash is a StageError."""
 
     def __init__(self, session: Session, interface: Interface, calling: _Calling) -> None:
-        self.artifact = session.artifact
+        self.artifact = session.artifact.binary
         self._session, self._interface, self._calling = session, interface, calling
 
     def __call__(self, *arguments: Any) -> Any:

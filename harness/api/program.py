@@ -1,56 +1,33 @@
 """Program: the interface of iree.jax.Program."""
 
-import functools
 import threading
-from collections.abc import Callable, ItemsView, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from harness.api.array_files import file_errors
-from harness.api.session import Session
+from harness.core.config import DEFAULT_CONFIG
 from harness.core.errors import UsageError, unknown_name
 from harness.ir import mlir
+from harness.run.session import Session
 from harness.run.settings import DEFAULT_TIMEOUT
 from harness.sources.program import declaring, layout, tracing
 from harness.sources.program.declaring import ProgramError
-from harness.sources.program.traced import Method, Traced, trace_class
+from harness.sources.program.instances import CLASS_INFO, INFO, ClassInfo, InstanceInfo, class_info_of, instance_of
+from harness.sources.program.traced import Method, Traced
+from harness.store.array_files import file_errors
 from harness.store.atomic import write_atomically
 
-_CLASS_INFO, _INFO = "__harness_class_info__", "__harness_info__"
 _BACKENDS = {"llvm-cpu": "cpu", "vulkan-spirv": "vulkan", "rocm": "hip", "metal-spirv": "metal"}
-
-
-class ClassInfo:
-    def __init__(self, cls: type, export_name: str) -> None:
-        self._cls, self.export_name = cls, export_name
-        self.functions, self.globals = layout.entries(cls), layout.global_declarations(cls)
-
-    @property
-    def export_functions(self) -> ItemsView[str, layout.Entry]:
-        return self.functions.items()
-
-    @property
-    def export_globals(self) -> ItemsView[str, declaring.GlobalDeclaration]:
-        return self.globals.items()
-
-    @functools.cached_property
-    def traced(self) -> Traced:
-        return trace_class(self._cls, self.export_name)
-
-
-class Runner(Protocol):
-    """Holds one instance's state."""
-
-    def call(self, method: Method, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[np.ndarray]: ...
 
 
 class _OnDevice:
     def __init__(self, traced: Traced, *options: Any) -> None:
         self.session = Session(traced.text, *options, stateful=True)
+        self.compiled_artifact = CompiledArtifact(self.session.artifact.binary)
         self._shapes, self._lock = traced.initial_state(), threading.Lock()
 
     def call(self, method: Method, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[np.ndarray]:
@@ -70,31 +47,6 @@ class CompiledArtifact:
             write_atomically(Path(path), self.vm_binary)
 
 
-class InstanceInfo:
-    def __init__(self, class_info: ClassInfo, runner: Runner | None = None) -> None:
-        self.class_info, self._traced, self._runner = class_info, class_info.traced, runner
-        self._lock = threading.Lock()
-
-    @property
-    def runner(self) -> Any:
-        """Compiles for the CPU at first use, unless a device was chosen."""
-        with self._lock:
-            self._runner = self._runner or _OnDevice(self._traced)
-        return self._runner
-
-    @property
-    def compiled_artifact(self) -> CompiledArtifact:
-        return CompiledArtifact(self.runner.session.artifact)
-
-    def caller(self, name: str) -> Callable[..., Any]:
-        method = self._traced.methods[name]
-
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            return method.pure.out_tree.unflatten(self.runner.call(method, arguments, keywords))
-
-        return call
-
-
 class Program:
     """Subclass it: public methods become exported functions, and arrays in the class body become state.
 
@@ -103,6 +55,7 @@ class Program:
 
     _is_harness_base = True
 
+    get_class_info = staticmethod(class_info_of)
     like = staticmethod(declaring.like)
     kernel = staticmethod(declaring.kernel)
     export_global = staticmethod(declaring.export_global)
@@ -112,10 +65,10 @@ class Program:
         super().__init_subclass__(**others)
         if not isinstance(export_name, str | None):
             raise ProgramError(f"export_name must be a string, not {export_name!r}")
-        setattr(cls, _CLASS_INFO, ClassInfo(cls, export_name or layout.default_export_name(cls.__name__)))
+        setattr(cls, CLASS_INFO, ClassInfo(cls, export_name or layout.default_export_name(cls.__name__)))
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
-        return instance_of(cls)
+        return _on_the_cpu(cls)
 
     def __init__(self, *, import_only: bool = False) -> None:
         """Nothing is compiled before the first call, so import_only changes nothing."""
@@ -128,8 +81,8 @@ class Program:
             frame.touched.add(name)
             return frame.read(name) if name in class_info.globals else object.__getattribute__(self, name)
         if name in class_info.functions:
-            return vars(self)[_INFO].caller(name)
-        if name in vars(self)[_INFO].class_info.traced.state_names:
+            return vars(self)[INFO].caller(name)
+        if name in vars(self)[INFO].class_info.traced.state_names:
             raise AttributeError(f"{name} lives in the compiled module; read it with a method that returns self.{name}")
         return object.__getattribute__(self, name)
 
@@ -142,16 +95,9 @@ class Program:
         raise TypeError("a Program's state lives in its worker, so it cannot be copied or pickled; make a new instance")
 
     @staticmethod
-    def get_class_info(program: Any) -> ClassInfo:
-        info = vars(program if isinstance(program, type) else type(program)).get(_CLASS_INFO)
-        if not isinstance(info, ClassInfo):
-            raise ProgramError(f"expected a subclass of Program or an instance of one, not {program!r:.60}")
-        return info
-
-    @staticmethod
     def get_info(program: Any) -> InstanceInfo:
         Program.get_class_info(program)
-        info: InstanceInfo = vars(instance_of(program) if isinstance(program, type) else program)[_INFO]
+        info: InstanceInfo = vars(_on_the_cpu(program) if isinstance(program, type) else program)[INFO]
         return info
 
     @staticmethod
@@ -169,20 +115,23 @@ class Program:
         program: Any,
         device: str = "cpu",
         *,
+        config: str = DEFAULT_CONFIG,
         flags: Sequence[str] = (),
         compiler: str | Path | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Any:
         """A new instance, in its first state, whose methods run on that device."""
         class_info = Program.get_class_info(program)
-        runner = _OnDevice(class_info.traced, device, flags, compiler, timeout)
-        return instance_of(program if isinstance(program, type) else type(program), InstanceInfo(class_info, runner))
+        runner = _OnDevice(class_info.traced, device, config, flags, compiler, timeout)
+        return instance_of(
+            program if isinstance(program, type) else type(program), InstanceInfo(class_info, lambda: runner)
+        )
 
 
-def instance_of(cls: type, info: InstanceInfo | None = None) -> Any:
-    instance: Any = object.__new__(cls)
-    vars(instance)[_INFO] = info or InstanceInfo(Program.get_class_info(cls))
-    return instance
+def _on_the_cpu(cls: type) -> Any:
+    """An instance that compiles at its first call."""
+    class_info = class_info_of(cls)
+    return instance_of(cls, InstanceInfo(class_info, lambda: _OnDevice(class_info.traced)))
 
 
 class _HostArray(np.ndarray):

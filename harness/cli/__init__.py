@@ -7,6 +7,7 @@ from importlib import import_module
 
 import harness
 from harness.core.errors import StageError, UsageError
+from harness.run.options import attach_flag_values
 
 _COMMANDS = {
     "run": "run the shipped cases, or your own; takes pytest's arguments",
@@ -28,7 +29,7 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] == ["run"]:
-        from harness.plugin.launch import run_cases
+        from harness.cli.run import run_cases
 
         return run_cases(words[1:])
     parser = argparse.ArgumentParser(prog="harness", description=harness.__doc__)
@@ -38,7 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:  # only the chosen command is imported: some need JAX, and some must do without it
             import_module(f"harness.cli.{name}").add_arguments(command)
-    arguments = _parse(parser, words)
+    attach_flag_values(words)
+    arguments, rest = parser.parse_known_args(words)
+    if rest and (not hasattr(arguments, "paths") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # argparse takes only those paths that stand together
+        arguments.paths += rest
     try:
         return int(import_module(f"harness.cli.{arguments.command}").run(arguments))
     except (UsageError, StageError, OSError) as error:
@@ -46,17 +52,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1 if isinstance(error, StageError) else 2
     except KeyboardInterrupt:
         return 130
-
-
-def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """A command that selects cases as pytest does gets the words that it does not know as `pytest_arguments`."""
-    module = sys.modules.get(f"harness.cli.{words[0]}") if words else None
-    if "--compile-flag" in words:
-        from harness.plugin.options import attach_flag_values
-
-        attach_flag_values(words)
-    if not getattr(module, "TAKES_PYTEST_ARGUMENTS", False):
-        return parser.parse_args(words)
-    arguments, rest = parser.parse_known_args(words)
-    arguments.pytest_arguments = rest
-    return arguments

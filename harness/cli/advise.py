@@ -2,16 +2,13 @@ import argparse
 import json
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from harness.backends.cache import default_cache_folder
-from harness.cli.shared_options import add_compiler_options, tell
+from harness.cli.shared_options import TARGET_OPTIONS, tell
 from harness.core.errors import UsageError
-from harness.core.machine import describe_machine
-from harness.core.target import Target, parse_devices
-from harness.run.engine import Engine
-from harness.run.settings import DEFAULT_TIMEOUT, Settings, device_table
-from harness.store import provenance
+from harness.run.options import Options, add_run_options
+from harness.run.setup import Setup
 from harness.store.benchmarks import ADVICE_FILE, ADVICE_PLOT
 from harness.store.runs import RunWriter, new_run_id, run_folder
 from harness.tools.advisor.lengths import read_lengths
@@ -34,10 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a list (n=64,77x1000), a range (n=50..99) or a CSV file; repeat it to hold another size at one value",
     )
     parser.add_argument("--calls", type=_count, default=1, metavar="N", help="calls for each one listed. Default: 1")
-    parser.add_argument("--device", metavar="NAME", help="default: cpu, or else the first of the case's devices")
+    parser.epilog = "It measures one target: cpu, or else the first of the case's devices, unless you name another."
     parser.add_argument("--results", type=Path, default="reports", metavar="DIR", help="default: reports")
-    parser.add_argument("--compile-flag", action="append", default=[], metavar="FLAG", help="as --compile-flag=--FLAG")
-    add_compiler_options(parser)
+    add_run_options(parser, TARGET_OPTIONS)
 
 
 def _sizes(options: Sequence[str], calls: int) -> dict[str, Mapping[int, int]]:
@@ -52,18 +48,6 @@ def _sizes(options: Sequence[str], calls: int) -> dict[str, Mapping[int, int]]:
     return sizes
 
 
-def _target(engine: Engine, name: str) -> Target:
-    chosen = parse_devices([name], device_table(Path.cwd()))
-    if len(chosen) > 1:
-        raise UsageError(f"advice is for one device at a time, not {name!r}")
-    target = engine.target(*chosen[0])
-    if not target.present:
-        raise UsageError(
-            f"{target.name} is absent, so calls cannot be timed ({target.absence}); choose another --device"
-        )
-    return target
-
-
 def run(arguments: argparse.Namespace) -> int:
     sizes = _sizes(arguments.sizes, arguments.calls)  # before JAX is imported, so that a mistake is told at once
 
@@ -75,22 +59,15 @@ def run(arguments: argparse.Namespace) -> int:
     from harness.tools.advisor.workload import make_workload
 
     workload = make_workload(arguments.case, sizes)
-    compiler, flags = arguments.iree_compile, tuple(arguments.compile_flag)
-    # The cache serves only the expected values: no timed compile goes through it.
-    timeout = arguments.case_timeout or DEFAULT_TIMEOUT
-    with Engine(Settings(compiler and Path(compiler), flags, timeout, cache=default_cache_folder())) as engine:
-        engine.compiler.check_flags()
-        allowed = workload.case.devices or ("cpu",)
-        target = _target(engine, arguments.device or ("cpu" if "cpu" in allowed else allowed[0]))
-        facts = {
+    options, allowed = Options.parsed(arguments), workload.case.devices or ("cpu",)
+    with Setup(replace(options, device=options.device or ["cpu" if "cpu" in allowed else allowed[0]])) as setup:
+        engine, target = setup.engine, setup.only_target("advice is")
+        if not target.present:
+            raise UsageError(
+                f"{target.name} is absent, so calls cannot be timed ({target.absence}); choose another --device"
+            )
+        facts = setup.facts(sys.argv[1:], partial=["harness advise"]) | {
             "kind": "advice",
-            "versions": provenance.versions(engine.compiler.version if compiler else None),
-            "machine": describe_machine(),
-            "commit": provenance.commit(Path.cwd()),
-            "compiler": compiler,
-            "flags": flags,
-            "arguments": sys.argv[1:],
-            "partial": ["harness advise"],
             "devices": [target.to_json()],
         }
         writer = RunWriter(run_folder(arguments.results, new_run_id()), facts)

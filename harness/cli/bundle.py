@@ -1,51 +1,46 @@
 import argparse
+import sys
 from dataclasses import replace
 from pathlib import Path
 
+from harness.cli import finding
 from harness.cli.shared_options import tell
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.result import Result
-from harness.plugin.items import BrokenItem, CaseItem, RecordedItem
-from harness.plugin.recording import Recorder
-from harness.plugin.state import RunState
-from harness.plugin.visiting import skip_reason, visit_cases
+from harness.run.listing import Listing, new_result
+from harness.run.options import Options
+from harness.run.setup import Setup
 from harness.store.bundles import writing_bundle
 from harness.tools.bundle.bundling import Bundler
 
-TAKES_PYTEST_ARGUMENTS = True
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.allow_abbrev = False
-    parser.epilog = "Any other argument is pytest's: paths, -k, --device, --suite, --compile-flag and so on."
+    finding.add_selection_arguments(parser, "files, folders or node ids. Default: the shipped cases")
     parser.add_argument("-o", "--output", type=Path, default="bundle.zip", metavar="FILE", help="default: bundle.zip")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    def visit(state: RunState, items: list[RecordedItem]) -> int:
-        # The replaying host has no compiler, so it could not redo alone what fails in a batch.
-        state.engine.settings = replace(state.engine.settings, batch=False)
-        red = 0
+    # The replaying host has no compiler, so it could not redo alone what fails in a batch.
+    options, red = replace(Options.parsed(arguments), no_batch=True), 0
+    with finding.setup_for(arguments, options) as setup:
+        found = finding.find(setup, arguments)
         with writing_bundle(arguments.output) as writer:
-            bundler = Bundler(writer, state.engine)
-            for number, item in enumerate(items, 1):
-                result = _add(bundler, item)
+            bundler = Bundler(writer, setup)
+            for number, each in enumerate(found, 1):
+                result = _add(bundler, setup, each)
                 red += result.is_red
-                state = "known" if result.known else "fixed" if result.fixed else result.verdict
                 cause = ": " + result.message.partition("\n")[0] if result.is_red else ""
-                tell(f"[{number}/{len(items)}] {item.nodeid}  {state}{cause}")
-            bundler.finish(Recorder(state).facts())
-        tell(f"{arguments.output}: {bundler.runnable} to run, and {len(items) - bundler.runnable} settled here")
-        tell(f"on the other machine: python {arguments.output.name}")
-        return int(red > 0)
-
-    return visit_cases(arguments.pytest_arguments, visit)
+                tell(f"[{number}/{len(found)}] {result.id}  {result.state}{cause}")
+            bundler.finish(setup.facts(sys.argv[1:], arguments.paths, finding.why_partial(arguments)))
+    tell(f"{arguments.output}: {bundler.runnable} to run, and {len(found) - bundler.runnable} settled here")
+    tell(f"on the other machine: python {arguments.output.name}")
+    return int(red > 0)
 
 
-def _add(bundler: Bundler, item: RecordedItem) -> Result:
-    if isinstance(item, BrokenItem):
-        return bundler.add_result(item.result_of(Outcome(Verdict.ERROR, Stage.EXPORT, item.message)), item.target)
-    if (reason := skip_reason(item)) or not isinstance(item, CaseItem):
-        skipped = Outcome(Verdict.SKIPPED, Stage.EXPORT, reason or "only cases can be bundled")
-        return bundler.add_result(item.result_of(skipped), item.target)
-    return bundler.add(item.subject, item.target, item.rules, item.result_of)
+def _add(bundler: Bundler, setup: Setup, found: Listing | finding.Broken) -> Result:
+    if isinstance(found, finding.Broken):
+        target, outcome = setup.targets[0], Outcome(Verdict.ERROR, Stage.EXPORT, found.message)
+        return bundler.add_result(new_result(found.id, found.case, target, outcome), target)
+    if reason := finding.skip_reason(found.subject.marks):
+        return bundler.add_result(found.result_of(Outcome(Verdict.SKIPPED, Stage.EXPORT, reason)), found.target)
+    return bundler.add(found)

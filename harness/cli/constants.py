@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from harness.api.array_files import SUFFIXES, file_errors, is_archive, read_arrays, save_archive
 from harness.api.library import Module
 from harness.core import dtypes
 from harness.core.errors import UsageError, unknown_name
 from harness.core.values import fit_all, identical
 from harness.ir import forms, parameters
 from harness.ir.constants import preview
+from harness.store.array_files import SUFFIXES, file_errors, is_archive, read_arrays, save_archive
 
 _FILE = "a module (text, bytecode, a portable artifact or a serialized Exported), or a .irpa archive"
 

@@ -1,13 +1,11 @@
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
-from harness.cli.shared_options import add_compiler_options, tell
-from harness.core.errors import UsageError
-from harness.core.target import parse_devices
-from harness.plugin.options import count, positive, whole
-from harness.run.engine import Engine
+from harness.cli.shared_options import TARGET_OPTIONS, tell
+from harness.run.options import Options, add_run_options, count, positive, whole
 from harness.run.search import budget
-from harness.run.settings import DEFAULT_TIMEOUT, Settings, device_table
+from harness.run.setup import Setup
 from harness.tools.fuzz.fuzzer import Fuzzer
 
 
@@ -15,24 +13,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seconds", type=positive, default=60, metavar="N", help="the time budget (default: 60)")
     parser.add_argument("--seed", type=whole, default=0, metavar="S", help="chooses the programs (default: 0)")
     parser.add_argument("--programs", type=count, metavar="N", help="stop after this many")
-    parser.add_argument("--device", action="append", metavar="NAME", help="default: every device that is present")
     parser.add_argument(
         "-o", "--output", type=Path, default="reports/fuzz", metavar="DIR", help="default: reports/fuzz"
     )
-    parser.add_argument("--compile-flag", action="append", default=[], metavar="FLAG", help="an extra flag; repeatable")
-    add_compiler_options(parser)
+    add_run_options(parser, TARGET_OPTIONS)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    table = device_table(Path.cwd())
-    chosen = parse_devices(arguments.device or table, table)
-    compiler = Path(arguments.iree_compile) if arguments.iree_compile else None
-    settings = Settings(compiler, tuple(arguments.compile_flag), arguments.case_timeout or DEFAULT_TIMEOUT, batch=True)
-    with Engine(settings) as engine:
-        engine.compiler.check_flags()
-        targets = [target for each in chosen if (target := engine.target(*each)).present or arguments.device]
-        if not targets:
-            raise UsageError("no device is present; see `harness devices`")
+    with Setup(replace(Options.parsed(arguments), no_compile_cache=True)) as setup:
+        setup.check()
+        engine, targets = setup.engine, setup.targets
         for target in (each for each in targets if not each.present):
             tell(f"nothing runs on {target.name}: it is absent, so programs are only compiled for it")
         arguments.output.mkdir(parents=True, exist_ok=True)

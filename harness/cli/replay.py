@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from harness.core.result import Result
+from harness.run.options import Options, destination
 from harness.store.bundles import Bundle
 from harness.tools.bundle.replaying import replay
 
@@ -11,7 +12,10 @@ from harness.tools.bundle.replaying import replay
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path, help="the file that `harness bundle` wrote")
     parser.add_argument("--results", type=Path, default="reports", metavar="DIR", help="default: reports")
-    parser.add_argument("--device", action="append", default=[], metavar="NAME", help="default: all in the bundle")
+    for name in ("device", "config"):
+        parser.add_argument(
+            f"--{name}", dest=destination(name), action="append", metavar="NAME", help="default: all in the bundle"
+        )
     parser.add_argument("--any-runtime", action="store_true", help="accept another version of the IREE runtime")
 
 
@@ -20,9 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
     red = []
 
     def tell(result: Result, folder: Path) -> None:
-        state = "known" if result.known else "fixed" if result.fixed else str(result.verdict)
-        counts.setdefault(result.device, Counter())[state] += 1
-        lines = [f"{result.id}  {state}"]
+        counts.setdefault(result.target, Counter())[result.state] += 1
+        lines = [f"{result.id}  {result.state}"]
         if result.is_red:
             red.append(result)
             lines = [f"{lines[0]} at {result.stage}", *(result.message or result.reason or "").splitlines()]
@@ -30,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         print("\n  ".join(lines), flush=True)
 
     with contextlib.closing(Bundle(arguments.bundle)) as bundle:
-        folder = replay(bundle, arguments.results, arguments.device, arguments.any_runtime, tell)
+        folder = replay(bundle, arguments.results, Options.parsed(arguments), arguments.any_runtime, tell)
     for device, states in counts.items():
         print(f"{device}: " + ", ".join(f"{count} {state}" for state, count in states.items()))
     print(f"results: {folder}")

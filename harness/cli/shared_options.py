@@ -1,27 +1,25 @@
-"""Options that several commands take, under the names that they have in pytest."""
+"""What several commands share."""
 
-import argparse
+from dataclasses import replace
 from pathlib import Path
 
-from harness.plugin.options import positive
+from harness.core.config import Config
+from harness.core.failure import Conditions
+from harness.core.target import Target
+from harness.run.options import Options
 from harness.run.settings import Settings, default_memory_limit
-from harness.store.failures import Origin
+from harness.store.project import compiler_path
+
+TARGET_OPTIONS = ("device", "config", "compile", "compile-flag", "case-timeout")
 
 
-def add_compiler_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--iree-compile", metavar="PATH", help="your own build of iree-compile")
-    parser.add_argument("--case-timeout", type=positive, metavar="SECONDS", help="limit for one compile or one run")
-
-
-def remembered_settings(origin: Origin, arguments: argparse.Namespace) -> Settings:
+def remembered(conditions: Conditions, options: Options) -> tuple[Settings, Target]:
     """Those that a failure had, unless the command line says otherwise."""
-    compiler = arguments.iree_compile or origin.compiler
-    return Settings(
-        Path(compiler) if compiler else None,
-        tuple(origin.extra_flags),
-        arguments.case_timeout or origin.timeout,
-        origin.memory_limit or default_memory_limit(),
+    settings = Settings(options.case_timeout or conditions.timeout, conditions.memory_limit or default_memory_limit())
+    given = Config(
+        flags=tuple(options.compile_flag), compiler=options.compile and compiler_path(options.compile, Path.cwd())
     )
+    return settings, replace(conditions.target, config=conditions.target.config.then(given))
 
 
 def tell(line: str) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.core.declaration import Function, declare
-from harness.core.errors import UsageError, unknown_name
+from harness.core.errors import UsageError, qualified_name, unknown_name
 from harness.core.trial import PHASES, Pattern, Refusal
 from harness.core.variant import Variant, value_labels
 
@@ -47,6 +47,10 @@ class Case:
     refusal: Refusal | None = None
     marks: tuple[Any, ...] = ()
     mask: str | None = None  # the argument that tells real elements from padding
+
+    @property
+    def named_devices(self) -> tuple[str, ...]:
+        return (*(self.devices or ()), *(pattern.device for pattern in self.patterns if pattern.device))
 
     def variants(self) -> list[Variant]:
         """One for each compile."""
@@ -194,4 +198,4 @@ def _refusal(raises: Any) -> Refusal | None:
         re.compile("".join(texts))
     except re.error as error:
         raise UsageError(f"raises={texts[0]!r} is not a regular expression: {error}") from None
-    return Refusal(kinds, "".join(texts))
+    return Refusal(tuple(map(qualified_name, kinds)), "".join(texts))

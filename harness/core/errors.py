@@ -1,4 +1,4 @@
-"""The two kinds of error: the user's mistake, and a program that failed at some stage."""
+"""The kinds of error: the user's mistake, a program that failed at some stage, and one that cannot be tried."""
 
 import difflib
 from collections.abc import Iterable
@@ -22,6 +22,27 @@ class StageError(RuntimeError):
     def __init__(self, verdict: Verdict, stage: Stage, message: str, log: str = "") -> None:
         super().__init__(f"{verdict} at {stage}: {message}")
         self.outcome = Outcome(verdict, stage, message, log)
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "StageError":
+        error = cls(outcome.verdict, outcome.stage, outcome.message)
+        error.outcome = outcome
+        return error
+
+
+class Unsupported(Exception):
+    """A backend does not claim to run such a program, so the case is skipped."""
+
+    def at(self, stage: Stage) -> StageError:
+        return StageError(Verdict.SKIPPED, stage, str(self))
+
+
+def missing_extra(feature: str, package: str, extra: str) -> UsageError:
+    return UsageError(f"{feature} needs {package}: install harness with its extra [{extra}], or pip install {package}")
+
+
+def qualified_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> UsageError:

@@ -1,9 +1,11 @@
 """What the engine finds for one trial on one target."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from harness.core.artifact import Artifact, Figures
 from harness.core.signature import normalise
 
 
@@ -18,7 +20,12 @@ class Verdict(StrEnum):
 
     @property
     def is_failure(self) -> bool:
-        return self not in (Verdict.PASS, Verdict.COMPILED, Verdict.SKIPPED)
+        return not (self.is_success or self is Verdict.SKIPPED)
+
+    @property
+    def is_success(self) -> bool:
+        """Whether it got as far as it could."""
+        return self in (Verdict.PASS, Verdict.COMPILED)
 
 
 class Stage(StrEnum):
@@ -47,6 +54,11 @@ class Outcome:
     margin: float | None = None  # the worst error, as a fraction of what was allowed
     call: int | None = None  # which of the trial's calls failed
     actual: tuple[Any, ...] = field(default=(), compare=False, repr=False)  # the arrays that this call gave
+    lines: tuple[int, ...] = ()  # of the module, that the compiler blames
+    symbols: tuple[str, ...] = ()  # the functions that it blames
+    causes: tuple[str, ...] = field(default=("harness.core.errors.StageError",), compare=False)  # for raises=
+    artifact: Artifact | None = field(default=None, compare=False, repr=False)  # if it was compiled alone
+    timings: Mapping[int, Figures] = field(default_factory=dict, compare=False)  # by call
 
     @property
     def signature(self) -> str:

@@ -1,13 +1,14 @@
 """How one variant ended on one target, as a run stores it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from harness.core.config import DEFAULT_CONFIG, target_name
-from harness.core.outcome import Stage, Verdict
+from harness.core.outcome import Outcome, Stage, Verdict
 
 RESULT_FORMAT = 1
+_FROM_THE_OUTCOME = ("verdict", "stage", "message", "margin")
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,26 @@ class Result:
     variant: Mapping[str, Any] = field(default_factory=dict)
     tags: Mapping[str, str] = field(default_factory=dict)
     config: str = DEFAULT_CONFIG
+    weak: bool = False
+    resolution: float | None = None
+    unconfirmed: bool = False
+    workaround: str | None = None
+    rewrites: tuple[str, ...] = ()
+    place: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
 
     @property
     def target(self) -> str:
         return target_name(self.device, self.config)
+
+    @property
+    def state(self) -> str:
+        return "known" if self.known else "fixed" if self.fixed else str(self.verdict)
+
+    def ending_in(self, outcome: Outcome) -> "Result":
+        signature = outcome.signature if outcome.verdict.is_failure else None
+        found: dict[str, Any] = {name: getattr(outcome, name) for name in _FROM_THE_OUTCOME}
+        return replace(self, signature=signature, **found)
 
     @property
     def is_red(self) -> bool:
@@ -47,20 +64,8 @@ class Result:
 
     @classmethod
     def from_json(cls, line: Mapping[str, Any]) -> "Result":
-        """Raises KeyError or ValueError if the line is not a result. A null or unknown field is ignored."""
-        values = {name: value for name, value in line.items() if value is not None and name in _JSON_TYPES}
-        for name, value in values.items():
-            if not isinstance(value, _JSON_TYPES[name]):
-                raise ValueError(f"{name} cannot be {value!r:.40}")
-        verdict = values["verdict"] = Verdict(values["verdict"])
-        values["stage"] = Stage(values["stage"] if verdict.is_failure else values.get("stage", Stage.NUMERICS))
-        return cls(values.pop("id"), values.pop("case"), values.pop("device"), **values)
-
-
-_JSON_TYPES: Mapping[str, Any] = {
-    **dict.fromkeys((f.name for f in fields(Result)), object),
-    **{f.name: str for f in fields(Result) if f.type in (str, str | None)},
-    **{f.name: int | float for f in fields(Result) if f.type in (float, float | None)},
-    **dict.fromkeys(("known", "fixed"), bool),
-    **dict.fromkeys(("variant", "tags"), Mapping),
-}
+        """For a line that to_json made. What comes from a user's disk is validated in store/stored.py."""
+        values = {each.name: line[each.name] for each in fields(cls) if each.name in line}
+        values = {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+        values.update(verdict=Verdict(line["verdict"]), stage=Stage(line["stage"]))
+        return cls(**values)

@@ -1,9 +1,10 @@
-"""A device is a row of data. A target is that row, resolved on this machine."""
+"""A device is a row of data. A target is that row, resolved on this machine, with a config."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from harness.core.config import Config, target_name
 from harness.core.errors import UsageError, unknown_name
 
 
@@ -14,6 +15,10 @@ class Device:
     flags: tuple[str, ...]  # "{chip}" stands for the chip that is read from the device
     default_chip: str = ""  # compiled for when the device is absent
     exclusive: bool = False  # whether workers must take turns on it
+    backend: str = "iree"
+    named_only: bool = False  # whether a run that names no device leaves it out
+    control: bool = False  # whether it is there to show what a sound backend does
+    baseline: str | None = "xla"  # the device whose times stand beside its own in a benchmark
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,19 @@ class Target:
     chip: str = ""  # what the compiler is told
     description: str = ""  # what the driver calls it
     absence: str | None = None  # why nothing can run on it
+    config: Config = field(default_factory=Config)
+
+    @property
+    def device_name(self) -> str:
+        return self.device.name if self.index is None else f"{self.device.name}:{self.index}"
 
     @property
     def name(self) -> str:
-        return self.device.name if self.index is None else f"{self.device.name}:{self.index}"
+        return target_name(self.device_name, self.config.name)
+
+    def is_called(self, device: str | None) -> bool:
+        """None stands for every device."""
+        return device in (None, self.device_name, self.device.name)
 
     @property
     def present(self) -> bool:
@@ -37,8 +51,11 @@ class Target:
         return tuple(flag.replace("{chip}", self.chip or self.device.default_chip) for flag in self.device.flags)
 
     def to_json(self) -> dict[str, Any]:
+        """The device alone, as run.json lists it."""
         return {
-            "name": self.name,
+            "name": self.device_name,
+            "backend": self.device.backend,
+            "chip": self.chip,
             "driver": self.device.driver,
             "present": self.present,
             "description": self.description,
@@ -49,6 +66,7 @@ class Target:
 
 _LOCAL = "--iree-hal-target-device=local"
 _LLVM_CPU = (_LOCAL, "--iree-hal-local-target-device-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host")
+_CONTROL: dict[str, Any] = {"named_only": True, "control": True, "baseline": None}
 
 BUILT_IN: Mapping[str, Device] = {
     device.name: device
@@ -57,9 +75,19 @@ BUILT_IN: Mapping[str, Device] = {
         Device("cpu-sync", "local-sync", _LLVM_CPU),
         Device("vmvx", "local-task", (_LOCAL, "--iree-hal-local-target-device-backends=vmvx")),
         Device("vulkan", "vulkan", ("--iree-hal-target-device=vulkan",), exclusive=True),
-        Device("cuda", "cuda", ("--iree-hal-target-device=cuda", "--iree-cuda-target={chip}"), "sm_80", True),
+        Device(
+            "cuda",
+            "cuda",
+            ("--iree-hal-target-device=cuda", "--iree-cuda-target={chip}"),
+            "sm_80",
+            True,
+            baseline="xla-cuda",
+        ),
         Device("hip", "hip", ("--iree-hal-target-device=hip", "--iree-rocm-target={chip}"), "gfx942", True),
         Device("metal", "metal", ("--iree-hal-target-device=metal",), exclusive=True),
+        Device("xla", "cpu", (), backend="xla", **_CONTROL),
+        Device("xla-cuda", "cuda", (), exclusive=True, backend="xla", **_CONTROL),
+        Device("interpreter", "none", (), backend="interpreter", **_CONTROL),
     )
 }
 

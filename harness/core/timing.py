@@ -1,11 +1,21 @@
-"""Times a call that is repeated. Both workers use it, so IREE and XLA are measured alike."""
+"""Times a call that is repeated. Every backend's worker uses it, so all are measured alike."""
 
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 _LEAST_CALLS = 3
 _LONG_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    """Asks the engine to time a trial."""
+
+    budget: float = 0.05  # seconds of calls behind one figure
+    whole: bool = False  # whether a call is timed with its transfers, as an application would see it
+    counts: bool = False  # whether the compile counts its kernels too
 
 
 def steady_seconds(

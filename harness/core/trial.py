@@ -1,16 +1,18 @@
-"""What the engine checks. Cases, scenarios, suites and reduced modules all become trials."""
+"""What the engine judges. A trial is plain data; store/trials.py writes and reads it."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import StrEnum
 
 import numpy as np
 
-from harness.core.outcome import Outcome
-from harness.core.target import Target
+from harness.core.artifact import Artifact
+from harness.core.outcome import Outcome, Stage, Verdict
 
+EXPORTED = "stablehlo"  # the phase of the module itself
 PHASES = (
-    "stablehlo",
+    EXPORTED,
     "input",
     "abi",
     "preprocessing",
@@ -26,25 +28,53 @@ PHASES = (
     "asm",
 )
 
-Allowances = Sequence[np.ndarray | None]
+Arrays = Sequence[np.ndarray]
+Allowances = Sequence[np.ndarray | None]  # the error allowed for each element of each output; None is exact
 
 
-@dataclass(frozen=True)
+class Form(StrEnum):
+    """What is done to outputs that are not unique, before they are compared."""
+
+    PLAIN = "plain"
+    SELECTED = "selected"  # values and indices: any indices are right that point at the right values
+    CUT = "cut"  # the inputs were padded, so the outputs are cut to the expected shapes
+    UNKNOWN = "unknown"  # stored without its name
+
+
+class Ambiguity(StrEnum):
+    """What a mismatch becomes if the program has more than one right answer."""
+
+    MISMATCH = "mismatch"  # the expected values are the user's own
+    ERROR = "error"
+    SKIP = "skip"
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """Calls that keep state, as pure functions of a list of values. Rounding error stays in the state."""
+
+    modules: Sequence[str]
+    steps: Sequence[Mapping[str, object]]  # as ReferenceService.evaluate_wide_history takes them
+    values: Arrays
+    results: Sequence[Arrays]  # of each step
+
+
+@dataclass(frozen=True, eq=False)
 class Call:
-    """One call of one function, and what it must give."""
+    """One call of one function. The oracle works out what is left open: that is costly, and often not needed."""
 
     inputs: tuple[np.ndarray, ...]
-    expected: tuple[np.ndarray, ...]
     paths: tuple[str, ...]  # a name for each output, such as result['loss']
-    # The error allowed for each element of each output; None is exact. Costly, so asked for only when needed.
-    allowances: Callable[[], Allowances]
+    expected: tuple[np.ndarray, ...] = ()  # the first outputs; the reference gives any others
+    allowed: Allowances | None = None  # None: to be measured
     function: str = "main"
     label: str = ""  # tells this call from the trial's others, such as "n=5"
-    sufficient: Allowances | None = None  # no wider than the allowances and at hand, to spare asking for those
-    # Maps outputs that are not unique, such as eigenvectors, to the form that `expected` is in.
-    canonical: Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]] | None = None
     sizes: Mapping[str, int] = field(default_factory=dict)  # the values of the dynamic sizes
-    xla_module: Callable[[], str] | None = None  # the same program for these inputs, as JAX would run it
+    form: Form = Form.PLAIN
+    reference: str | None = field(default=None, repr=False)  # the module that XLA evaluates; None: the trial's
+    stated: Allowances | None = None  # a test file's own bounds, which the measured ones may widen
+    unmeasured: str | None = None  # why the allowances cannot be measured
+    history: tuple[History, int] | None = None  # and this call's step in it
 
 
 @dataclass(frozen=True)
@@ -55,48 +85,41 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A module, and the calls to make in order on one instance of it."""
-
-    module: str
-    calls: Callable[[], Sequence[Call]]  # evaluates the reference, so only a device that is present asks
-    patterns: tuple[Pattern, ...] = ()
-    timeout: float | None = None
-    stateful: bool = False  # whether a call depends on those before it
-    batchable: bool = True
-    located: Callable[[], str] | None = None  # the module with its Python locations
-    doubt: Callable[[], Outcome | None] = lambda: None  # what to say instead, if a mismatch may not be IREE's fault
-    needs_elements: bool = False  # whether agreement on empty outputs is skipped, as evidence of nothing
-    tolerance: tuple[float | None, float | None] = (None, None)  # the case's own rtol and atol
-
-
-@dataclass(frozen=True)
 class Refusal:
     """The error that a case expects in place of a result."""
 
-    kinds: tuple[type[BaseException], ...] = ()
+    kinds: tuple[str, ...] = ()  # qualified names of exception classes
     pattern: str = ""
 
+    def is_met_by(self, outcome: Outcome) -> bool:
+        """A crash, a hang, a failed reference or an error on the device is never a refusal."""
+        return (
+            outcome.verdict is Verdict.ERROR
+            and outcome.stage is not Stage.REFERENCE
+            and outcome.call is None
+            and (not self.kinds or not set(self.kinds).isdisjoint(outcome.causes))
+            and re.search(self.pattern, outcome.message) is not None
+        )
 
-@dataclass(frozen=True)
-class Subject:
-    """One variant of one case, or one entry of a suite: a trial that has not been exported yet."""
 
-    case: str
-    prepare: Callable[[Any], Trial]  # takes the Engine
-    label: str = ""  # the variant's part of the node id
-    variant: Mapping[str, Any] = field(default_factory=dict)
-    devices: tuple[str, ...] | None = None
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A module, and the calls to make in order on one instance of it."""
+
+    module: str = field(repr=False)  # empty if the export failed
+    calls: tuple[Call, ...] = ()
+    patterns: tuple[Pattern, ...] = ()
     refusal: Refusal | None = None
     timeout: float | None = None
-    marks: tuple[Any, ...] = ()
-    tags: Mapping[str, str] = field(default_factory=dict)
-    source: Callable[[], str] = str
-    dynamic: tuple[str, ...] = ()  # the names of the sizes that one compile leaves open
-    declaration: int = 1  # which of the function's stacked decorators
+    tolerance: tuple[float | None, float | None] = (None, None)  # the case's own rtol and atol
+    stateful: bool = False  # whether a call depends on those before it
+    needs_elements: bool = False  # whether agreement on empty outputs is skipped, as evidence of nothing
+    located: str = field(default="", repr=False)  # the module with its Python locations
+    artifact: Artifact | None = None  # if it has been compiled already
+    obstacle: Outcome | None = None  # why there is no module, or why there are no calls
+    ambiguity: Ambiguity = Ambiguity.MISMATCH
+    doubt: Outcome | None = None  # what to say in place of a mismatch, if that is known already
 
-    def item_name(self, device: str) -> str:
-        return f"{self.case}[{self.label}-{device}]" if self.label else f"{self.case}[{device}]"
 
-    def is_for(self, target: Target) -> bool:
-        return self.devices is None or not {target.name, target.device.name}.isdisjoint(self.devices)
+def result_paths(count: int) -> tuple[str, ...]:
+    return tuple(f"result[{number}]" for number in range(count))

@@ -16,7 +16,9 @@ from harness.core import dtypes
 from harness.core.errors import UsageError
 from harness.core.values import fit_all, identical
 from harness.ir import folding, mlir
-from harness.sources.tracing.naming import COMPOSITE, VERSION
+
+COMPOSITE = "harness.named_constant"
+VERSION = 1
 
 _ORIGIN = "harness.name"  # on a function whose symbol alone does not tell which Python function it was
 _INNERMOST_JIT = re.compile(r'loc\("[^"]*jit\((\w+)\)+"')

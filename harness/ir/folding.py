@@ -7,8 +7,7 @@ import numpy as np
 from jax.extend.mlir import ir
 
 from harness.core.errors import UsageError
-from harness.ir import mlir
-from harness.oracle.reference_service import XlaService
+from harness.ir import mlir, xla
 
 
 def literal(value: Any) -> np.ndarray | None:
@@ -112,6 +111,6 @@ def evaluate(module: Any, values: Sequence[Any]) -> list[np.ndarray]:
     for name in mlir.attributes(module.operation):
         del module.operation.attributes[name]  # such as a count of devices
     try:
-        return XlaService().evaluate(mlir.to_text(module), [])
+        return xla.Executable(mlir.to_text(module), platform="cpu")([])
     except RuntimeError as error:
         raise UsageError(f"XLA cannot compute the module's constants: {str(error)[:300]}") from None

@@ -24,7 +24,7 @@ _DAMAGED = "it may be truncated or damaged, so write it again"
 
 
 @dataclasses.dataclass(frozen=True)
-class Origin:
+class Provenance:
     """What is needed to write a module back as it came."""
 
     form: str = "text"
@@ -32,14 +32,14 @@ class Origin:
     exported: Any = None  # None also for an Exported whose pytree types are not registered in this process
 
 
-def decode(data: bytes) -> tuple[str, Origin]:
+def decode(data: bytes) -> tuple[str, Provenance]:
     """The module's text. The form is told from the content, never from a file's name."""
     if data.startswith(BYTECODE):
         portable = _PORTABLE.match(data)
-        return _from_portable(data) if portable else (_normal_text(data), Origin("bytecode"))
+        return _from_portable(data) if portable else (_normal_text(data), Provenance("bytecode"))
     if "\0" not in decode_text(data[:64]):
-        return _normal_text(decode_text(data)), Origin()
-    text, origin = _from_portable(_module_in_exported(data))
+        return _normal_text(decode_text(data)), Provenance()
+    text, provenance = _from_portable(_module_in_exported(data))
     try:
         derivative = exported = jax.export.deserialize(bytearray(data))
         while derivative.has_vjp():  # these lie at the end of the file, and are read only on demand
@@ -50,7 +50,7 @@ def decode(data: bytes) -> tuple[str, Origin]:
         if "unregistered" not in str(error):
             raise UsageError(f"JAX cannot read this serialized Exported ({error!s:.200}); {_DAMAGED}") from None
         exported = None
-    return text, Origin("exported", origin.version, exported)
+    return text, Provenance("exported", provenance.version, exported)
 
 
 def _normal_text(source: str | bytes) -> str:
@@ -68,7 +68,7 @@ def _text_of(module: Any) -> str:
     return mlir.to_text(module)
 
 
-def _from_portable(data: bytes) -> tuple[str, Origin]:
+def _from_portable(data: bytes) -> tuple[str, Provenance]:
     header = _PORTABLE.match(data)
     assert header
     version, ours = header[1].decode(), stablehlo.get_current_version()
@@ -81,7 +81,7 @@ def _from_portable(data: bytes) -> tuple[str, Origin]:
             module = deserialize_portable_artifact(data, empty.context)
         except (RuntimeError, ValueError):
             raise UsageError(f"not a valid StableHLO portable artifact; {_DAMAGED}") from None
-        return _text_of(module), Origin("portable", version)
+        return _text_of(module), Provenance("portable", version)
 
 
 def _module_in_exported(data: bytes) -> bytes:
@@ -99,7 +99,7 @@ def _module_in_exported(data: bytes) -> bytes:
     )
 
 
-def encode(text: str, form: str, origin: Origin) -> bytes:
+def encode(text: str, form: str, provenance: Provenance) -> bytes:
     if form not in FORMS:
         raise unknown_name("form", form, FORMS)
     if form == "text":
@@ -108,17 +108,17 @@ def encode(text: str, form: str, origin: Origin) -> bytes:
         with mlir.parsed(text) as module:
             module.operation.write_bytecode(stream := io.BytesIO())
         return stream.getvalue()
-    if form == "exported" and origin.exported is None:
+    if form == "exported" and provenance.exported is None:
         raise UsageError(
             "only a module that was loaded from a serialized Exported, with its pytree types registered, can be "
             "written as one; choose text, bytecode or portable"
         )
     recent = stablehlo.StablehloCompatibilityRequirement.WEEK_4
-    version = origin.version or stablehlo.get_version_from_compatibility_requirement(recent)
+    version = provenance.version or stablehlo.get_version_from_compatibility_requirement(recent)
     try:
         artifact = bytes(serialize_portable_artifact(text.encode(), version, True))
     except RuntimeError as error:
         raise UsageError(f"the module has no portable form ({error!s:.200}); choose text or bytecode") from None
     if form == "portable":
         return artifact
-    return bytes(dataclasses.replace(origin.exported, mlir_module_serialized=artifact).serialize())
+    return bytes(dataclasses.replace(provenance.exported, mlir_module_serialized=artifact).serialize())

@@ -148,6 +148,12 @@ def drop_dead_functions(module: Any) -> None:
     passes.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
 
 
+def expand_chlo(module: Any) -> None:
+    """Functions such as digamma become sequences of StableHLO's own operations."""
+    stablehlo.register_stablehlo_passes()
+    passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
+
+
 def defining_op(value: Any) -> Any:
     """None for a block's argument."""
     return getattr(value.owner, "operation", None)
@@ -189,6 +195,11 @@ def emit_constant(array: np.ndarray) -> Any:
 def constant_array(operation: Any) -> np.ndarray:
     """The value of a stablehlo.constant, of any supported dtype."""
     return value_attribute(operation, operation.results[0].type)
+
+
+def attribute_array(attribute: Any) -> np.ndarray:
+    constant = ir.Operation.create("stablehlo.constant", [attribute.type], attributes={"value": attribute}, ip=False)
+    return constant_array(constant)
 
 
 def value_attribute(operation: Any, mlir_type: Any) -> np.ndarray:

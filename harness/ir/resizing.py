@@ -47,6 +47,10 @@ def shapes(text: str) -> list[list[int]]:
         return [list(value.type.shape) for value in _values(module)]
 
 
+def is_dynamic(text: str) -> bool:
+    return "?" in text and any(size < 0 for shape in shapes(text) for size in shape)
+
+
 def argument_shapes(text: str) -> list[list[int]]:
     with opened(text) as (_, main):
         return [list(argument.type.shape) for argument in mlir.entry_block(main).arguments]
@@ -90,7 +94,7 @@ def _resize_attributes(operation: Any, resize: Resize) -> None:
 
 def specialised(text: str, given: Sequence[Sequence[int]]) -> str:
     """The module for arguments of these shapes, with no dynamic size left. Raises UsageError if that fails."""
-    if all(size >= 0 for shape in shapes(text) for size in shape):
+    if not is_dynamic(text):
         return text
     with opened(text) as (module, main):
         for argument, shape in zip(mlir.entry_block(main).arguments, given, strict=True):

@@ -9,6 +9,8 @@ from harness.ir import mlir
 from harness.ir.edits import opened, verified
 from harness.ir.mlir import ir
 
+_FOR_IREE = ("tensor.cast", "util.optimization_barrier")
+
 
 @dataclass(frozen=True)
 class Stateless:
@@ -29,7 +31,10 @@ def without_state(text: str) -> Stateless:
                 operation.results[0].replace_all_uses_with(stored.get(reads[-1], argument))
                 operation.erase()
             elif operation.name == "util.global.store":
-                stored[operation.attributes["global"].value] = operation.operands[0]
+                stored[operation.attributes["global"].value] = _stored_value(operation)
+                operation.erase()
+        for operation in reversed(mlir.children(main)):
+            if operation.name in _FOR_IREE and not list(operation.results[0].uses):
                 operation.erase()
         results = [*end.operands, *stored.values()]
         end.erase()
@@ -40,15 +45,20 @@ def without_state(text: str) -> Stateless:
         return Stateless(verified(module), tuple(reads), tuple(stored))
 
 
+def _stored_value(store: Any) -> Any:
+    """From before the casts and barriers that only IREE needs."""
+    value = store.operands[0]
+    while (source := mlir.defining_op(value)) is not None and source.name in _FOR_IREE:
+        value = source.operands[0]
+    return value
+
+
 def initial_state(text: str) -> dict[str, np.ndarray]:
-    with mlir.parsed(text) as module, ir.InsertionPoint(module.body):
+    with mlir.parsed(text) as module:
         return {
-            mlir.symbol_name(each): mlir.constant_array(
-                ir.Operation.create("stablehlo.constant", [value.type], attributes={"value": value})
-            )
+            mlir.symbol_name(each): mlir.attribute_array(each.attributes["initial_value"])
             for each in _globals(module)
             if "initial_value" in each.attributes
-            for value in [each.attributes["initial_value"]]
         }
 
 

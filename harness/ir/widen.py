@@ -9,7 +9,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo as hlo
 
 from harness.ir import mlir, rounding
@@ -39,9 +39,7 @@ _LONGEST_HALF_SUM = 64
 
 def widen(module_text: str) -> str:
     with mlir.parsed(module_text) as module:
-        # Functions such as digamma are sequences of roundings, for XLA and for IREE alike.
-        hlo.register_stablehlo_passes()
-        passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
+        mlir.expand_chlo(module)  # its functions are sequences of roundings, for XLA and for IREE alike
         callbacks = {
             ir.FlatSymbolRefAttr(symbol).value
             for op in mlir.walk(module.operation)
@@ -188,7 +186,7 @@ def _error_model(operation: Any, precision: Precision, noise: Noise, is_linear_a
 def _summation_error(operation: Any, precision: Precision) -> Any:
     """How far a sum can plausibly be off, in whatever order its terms are added."""
     kind, value = _kind(operation), operation.results[0]
-    count = _term_count(operation)
+    count = term_count(operation)
     size = hlo.abs(value)
     if _is_product(operation):
         return rounding.scaled(size, math.sqrt(count) * precision.unit)
@@ -211,7 +209,7 @@ def _summation_error(operation: Any, precision: Precision) -> Any:
 
 
 def _with_sequential_bias(value: Any, operation: Any, precision: Precision, noise: Noise) -> Any:
-    is_long = _kind(operation) == "reduce" and _term_count(operation) >= _LONG_SUM and not _is_product(operation)
+    is_long = _kind(operation) == "reduce" and term_count(operation) >= _LONG_SUM and not _is_product(operation)
     if not is_long or precision != _F32 or rounding.is_complex(value):
         return value
     axes = list(ir.DenseI64ArrayAttr(operation.attributes["dimensions"]))
@@ -229,7 +227,7 @@ def _rerun(operation: Any, operands: dict[int, Any]) -> Any:
     return copy.results[0]
 
 
-def _term_count(operation: Any) -> int:
+def term_count(operation: Any) -> int:
     kind, shapes = _kind(operation), [operand.type.shape for operand in operation.operands]
     if kind == "dot_general":
         axes = hlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"]).lhs_contracting_dimensions

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.core import dtypes
-from harness.core.trial import Allowances, Call
+from harness.core.trial import Allowances, Arrays
 
 JAX_ERROR_FACTOR = 2.0
 SPREAD_FACTOR = 4.0
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Agreement:
     problem: str | None = None
     margin: float = 0.0  # the worst error as a fraction of what is allowed; above 1 fails
 
@@ -62,47 +62,34 @@ def error_ratio(actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | 
     return np.where(same, 0.0, np.where(np.isfinite(ratio), ratio, np.inf))
 
 
-def compare_array(path: str, actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Comparison:
+def compare_array(path: str, actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Agreement:
     title = f"{path} {dtypes.describe(expected.dtype, expected.shape)}"
     if not _same_type(actual, expected):
         what = "shape" if actual.shape != expected.shape else "dtype"
-        return Comparison(f"{title}: wrong {what}, got {dtypes.describe(actual.dtype, actual.shape)}", np.inf)
+        return Agreement(f"{title}: wrong {what}, got {dtypes.describe(actual.dtype, actual.shape)}", np.inf)
     ratio = error_ratio(actual, expected, allowed)
     margin = float(ratio.max(initial=0.0))
     if margin <= 1:
-        return Comparison(None, margin)
+        return Agreement(None, margin)
     worst = np.unravel_index(ratio.argmax(), ratio.shape)
     bound = "must be equal" if allowed is None else f"allowed ±{float(allowed[worst]):.2g}"
     if allowed is not None and not (np.isfinite(actual[worst]) and np.isfinite(expected[worst])):
         bound = "NaN and infinity must be in the same places"
-    return Comparison(
+    return Agreement(
         f"{title}: {int((ratio > 1).sum())} of {ratio.size} elements differ\n"
         f"worst at ({','.join(map(str, worst))}): got {actual[worst]!s}, expected {expected[worst]!s} ({bound})",
         margin,
     )
 
 
-def compare_call(call: Call, outputs: Sequence[np.ndarray]) -> Comparison:
-    actual = call.canonical(outputs) if call.canonical else outputs
-    if len(actual) != len(call.expected):
-        return Comparison(f"got {len(actual)} outputs, expected {len(call.expected)}", np.inf)
-    if all(_identical(got, wanted) for got, wanted in zip(actual, call.expected, strict=True)):
-        return Comparison()
-    if call.sufficient and not (quick := _compare_all(call, actual, call.sufficient)).problem:
-        return quick
-    return _compare_all(call, actual, call.allowances())
-
-
-def _compare_all(call: Call, actual: Sequence[np.ndarray], allowances: Allowances) -> Comparison:
-    each = [compare_array(*row) for row in zip(call.paths, actual, call.expected, allowances, strict=True)]
-    problems = [comparison.problem for comparison in each if comparison.problem]
+def compare_outputs(paths: Sequence[str], actual: Arrays, expected: Arrays, allowances: Allowances) -> Agreement:
+    if len(actual) != len(expected):
+        return Agreement(f"got {len(actual)} outputs, expected {len(expected)}", np.inf)
+    each = [compare_array(*row) for row in zip(paths, actual, expected, allowances, strict=True)]
+    problems = [agreement.problem for agreement in each if agreement.problem]
     shown = problems[:3] + ([f"and {len(problems) - 3} more outputs"] if len(problems) > 3 else [])
-    return Comparison("\n".join(shown) or None, max(comparison.margin for comparison in each))
+    return Agreement("\n".join(shown) or None, max((agreement.margin for agreement in each), default=0.0))
 
 
 def _same_type(actual: np.ndarray, expected: np.ndarray) -> bool:
     return actual.shape == expected.shape and actual.dtype == expected.dtype
-
-
-def _identical(actual: np.ndarray, expected: np.ndarray) -> bool:
-    return _same_type(actual, expected) and not error_ratio(actual, expected, None).any()

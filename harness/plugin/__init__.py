@@ -7,6 +7,7 @@ import pytest
 from harness.plugin import benchmarks, collection, options, selection, startup, suites, transport
 from harness.plugin.recording import Recorder
 from harness.plugin.state import STATE, RunState
+from harness.run.options import attach_flag_values
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -15,7 +16,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
-    options.attach_flag_values(args)
+    attach_flag_values(args)
     yield
     options.add_free_short_names(parser)  # last, so that other plugins and conftest files keep their names
 

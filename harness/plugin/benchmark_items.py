@@ -54,7 +54,9 @@ class BenchmarkItem(CaseItem, pytest.Function):
 
     def _show(self, series: "Sequence[Series]") -> None:
         fixture: Any = self.funcargs["benchmark"]
-        fixture.extra_info.update(device=self.target.name, variant=self.subject.variant)
+        fixture.extra_info.update(
+            device=self.target.device_name, config=self.target.config.name, variant=self.subject.variant
+        )
         for each in series:
             if each.metric == "compile_seconds":
                 self._replay.play(fixture, each.samples)

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from harness.core.config import Config
 from harness.core.errors import UsageError
+from harness.core.target import BUILT_IN, Target
 from harness.plugin.benchmark_items import BenchmarkItem
 from harness.plugin.items import ITEM_CLASS, CaseItem
 from harness.plugin.recording import Recorder
@@ -14,7 +16,6 @@ from harness.sources.case_files import SHIPPED_CASES
 from harness.store.runs import BENCHMARKS_FILE
 
 if TYPE_CHECKING:
-    from harness.backends.iree.compiler import Compiler
     from harness.core.benchmark import Series
     from harness.tools.bench.measure import Measurement
 
@@ -33,7 +34,7 @@ def configure(state: RunState, recorder: Recorder) -> None:
         config.stash[ITEM_CLASS] = kind
         config.pluginmanager.register(benchmarks, "harness-benchmarks")
         with usage_errors():
-            benchmarks.baseline  # noqa: B018  (a bad path or flag is refused before any work is done)
+            benchmarks.paired  # noqa: B018  (a bad path or flag is refused before any work is done)
     elif is_paired(state.option):
         raise pytest.UsageError("--paired, --baseline-compile and --baseline-flag need --benchmark-only")
 
@@ -47,20 +48,28 @@ class Benchmarks:
         self._started: set[BenchmarkItem] = set()
         self._series: list[Series] = []
         self._paired_verdict = ""
+        self._baselines: dict[str, Target | None] = {}  # by device
 
     @cached_property
-    def baseline(self) -> "Compiler | None":
-        option = self._state.option
+    def paired(self) -> dict[str, Config]:
+        """What each of the run's configs is set against."""
+        option, setup = self._state.option, self._state.setup
         if not is_paired(option):
-            return None
-        from harness.backends.iree.compiler import Compiler
+            return {}
+        configs = setup.configs_with(option.harness_baseline_compile, option.harness_baseline_flag or ())
+        setup.check_configs(configs)
+        return {config.name: config for config in configs}
 
-        compiler = Compiler(option.harness_baseline_compile, option.harness_baseline_flag or ())
-        try:
-            compiler.check_flags()
-        except UsageError as error:
-            raise UsageError(str(error).replace("--compile-flag", "--baseline-flag")) from None
-        return compiler
+    def _baseline(self, target: Target) -> Target | None:
+        """Where XLA runs beside the target: on the same card if it can, and otherwise on the CPU."""
+        setup, device = self._state.setup, target.device
+        if target.device_name not in self._baselines:
+            rows = [Target(BUILT_IN[device.baseline], target.index), Target(BUILT_IN["xla"])] if device.baseline else []
+            wanted = dict.fromkeys(rows) if target.present and not self.paired else ()
+            self._baselines[target.device_name] = next((e for e in map(setup.engine.probe, wanted) if e.present), None)
+            named = {name: each.device_name for name, each in self._baselines.items() if each}
+            self._recorder.writer.update(baselines=named)
+        return self._baselines[target.device_name]
 
     @property
     def _rounds(self) -> int:
@@ -69,7 +78,7 @@ class Benchmarks:
         config = self._state.config
         words = [*map(str, config.invocation_params.args), *config.getini("addopts")]
         is_stated = any(word.startswith("--benchmark-min-rounds") for word in words)
-        return PAIRED_ROUNDS if self.baseline and not is_stated else config.option.benchmark_min_rounds
+        return PAIRED_ROUNDS if self.paired and not is_stated else config.option.benchmark_min_rounds
 
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         """All the shipped cases on all devices would take hours, so only a deliberate choice goes past the sweeps."""
@@ -83,7 +92,7 @@ class Benchmarks:
     def _is_default(self, item: BenchmarkItem) -> bool:
         if SHIPPED_CASES not in item.path.parents or item.session.isinitpath(item.path):
             return True
-        is_wanted_device = self._state.option.harness_device or item.target.name == "cpu"
+        is_wanted_device = self._state.option.harness_device or item.target.device_name == "cpu"
         return bool(is_wanted_device and item.get_closest_marker("sweep"))
 
     def measurement_of(self, item: BenchmarkItem) -> "Measurement":
@@ -94,8 +103,8 @@ class Benchmarks:
             others = [each for each in item.session.items if each is not item and self._joins(each, item)]
             group: list[Any] = [item, *others][:_MOST_AT_ONCE]
             self._started.update(group)
-            subjects = {each.nodeid: each.subject for each in group}
-            measured = measure(self._state.engine, subjects, item.target, self._rounds, self.baseline)
+            engine, listings = self._state.setup.engine, [each.listing for each in group]
+            measured = measure(engine, listings, self._rounds, self._baseline(item.target), self.paired)
             self._waiting |= {each: measured[each.nodeid] for each in group}
         measurement = self._waiting.pop(item)
         try:
@@ -110,26 +119,32 @@ class Benchmarks:
         will_run = other.subject.marks == item.subject.marks or not (
             other.get_closest_marker("skip") or other.get_closest_marker("skipif")
         )
-        return will_run and (other.parent, other.case, other.target) == (item.parent, item.case, item.target)
+        is_same_case = (other.parent, other.case) == (item.parent, item.case)
+        return will_run and is_same_case and other.target.device_name == item.target.device_name
 
     def _record(self, measurement: "Measurement") -> None:
         from harness.store.benchmarks import BASELINE_FILE
 
         writer, option = self._recorder.writer, self._state.option
         if not self._series:
-            baseline = {"compiler": option.harness_baseline_compile, "flags": option.harness_baseline_flag or []}
-            paired = {"baseline": {**baseline, "version": self.baseline.version}} if self.baseline else {}
+            other = {"compiler": option.harness_baseline_compile, "flags": option.harness_baseline_flag or []}
+            target = Target(BUILT_IN["cpu"], config=next(iter(self.paired.values()), Config()))
+            paired = (
+                {"baseline": other | {"version": self._state.setup.versions(target)["iree_compiler"]}}
+                if self.paired
+                else {}
+            )
             writer.update(kind="benchmark", rounds=self._rounds, **paired)
         self._series += measurement.series
-        for file_name, lines in ((BENCHMARKS_FILE, measurement.series), (BASELINE_FILE, measurement.baseline)):
+        for file_name, lines in ((BENCHMARKS_FILE, measurement.series), (BASELINE_FILE, measurement.paired)):
             for series in lines:
                 writer.append_line(file_name, series.to_json())
-        if measurement.baseline_problem:
-            self._paired_verdict = f"the baseline failed: {measurement.baseline_problem}"
+        if measurement.paired_problem:
+            self._paired_verdict = f"the baseline failed: {measurement.paired_problem}"
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not (self.baseline and self._series):
+        if not (self.paired and self._series):
             return
         from harness.report.comparison import compare_sides
 

@@ -1,10 +1,6 @@
 """Finds case files, and the cases in them."""
 
-import functools
 import inspect
-import re
-import sys
-import traceback
 from collections.abc import Generator, Iterable
 from pathlib import Path
 from types import ModuleType
@@ -13,25 +9,18 @@ from typing import Any
 import pytest
 
 from harness.core.declaration import DECLARATIONS
-from harness.plugin.items import BrokenItem, CaseItem, declared_items
+from harness.plugin.items import BrokenItem, CaseItem
 from harness.plugin.startup import lasting_objects
 from harness.plugin.state import STATE, usage_errors
-from harness.sources.case_files import SHIPPED_CASES, import_case_file
-
-_USES_HARNESS = re.compile(rb"^\s*(from\s+harness\b|import\s.*\bharness\b|@(case|scenario)\(.*\[[\"'])", re.MULTILINE)
-
-
-def _mentions_harness(path: Path) -> bool:
-    try:
-        return _USES_HARNESS.search(path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\0", b"")) is not None
-    except OSError:
-        return False
-
-
-@functools.cache
-def _holds_cases(folder: Path) -> bool:
-    """A stranger's folder may be called cases too, and must not be imported."""
-    return any(_mentions_harness(file) for file in folder.rglob("*.py"))
+from harness.sources.case_files import (
+    SHIPPED_CASES,
+    declaration_problem,
+    import_case_file,
+    import_problem,
+    is_case_file,
+    mentions_harness,
+    shipped_id,
+)
 
 
 def _is_test_file(path: Path, config: pytest.Config) -> bool:
@@ -40,16 +29,7 @@ def _is_test_file(path: Path, config: pytest.Config) -> bool:
 
 def _is_case_file(path: Path, config: pytest.Config) -> bool:
     """Files that pytest collects by name are left to it; pytest_pycollect_makeitem finds their cases."""
-    if path.suffix != ".py" or path.name in ("conftest.py", "__init__.py") or _is_test_file(path, config):
-        return False
-    return _lies_among_cases(path, config)
-
-
-def _lies_among_cases(path: Path, config: pytest.Config) -> bool:
-    folder = next((parent for parent in path.parents if parent.name == "cases"), None)
-    if folder and config.rootpath.is_relative_to(folder) and folder != config.rootpath:
-        return _mentions_harness(path)  # the whole project happens to lie under such a folder
-    return bool(folder and _holds_cases(folder))
+    return not _is_test_file(path, config) and is_case_file(path, config.rootpath)
 
 
 class CaseFile(pytest.Module):
@@ -57,15 +37,10 @@ class CaseFile(pytest.Module):
 
     @classmethod
     def at(cls, path: Path, parent: pytest.Collector) -> "CaseFile":
-        shipped: dict[str, Any] = (
-            {"nodeid": path.relative_to(SHIPPED_CASES.parent).as_posix()} if SHIPPED_CASES in path.parents else {}
-        )
+        shipped: dict[str, Any] = {"nodeid": name} if (name := shipped_id(path)) else {}
         return cls.from_parent(parent, path=path, **shipped)
 
     def _getobj(self) -> ModuleType:
-        name = self.path.stem
-        if name in sys.modules and getattr(sys.modules[name], "__file__", None) == str(self.path):
-            return sys.modules[name]  # a neighbour has imported it
         if (self.path.parent / "__init__.py").is_file() or _is_test_file(self.path, self.config):
             try:
                 return super()._getobj()
@@ -75,18 +50,14 @@ class CaseFile(pytest.Module):
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         with lasting_objects():
-            self.config.stash[STATE].start_probing()
+            self.config.stash[STATE].setup.start_probing()
             return self._collect()
 
     def _collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         try:
             self.obj  # noqa: B018
         except (Exception, SystemExit) as error:
-            lines = [
-                frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)
-            ]
-            where = self.path.name + (f":{lines[-1]}" if lines else "")
-            return BrokenItem.telling(self, self.path.stem, f"cannot import {where}", error)
+            return BrokenItem.telling(self, self.path.stem, import_problem(self.path, error))
         return super().collect()
 
 
@@ -107,30 +78,25 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
     """pytest itself collects any file that is named on the command line."""
     config = parent.config
     if _is_test_file(module_path, config):
-        is_ours = _lies_among_cases(module_path, config)
+        is_ours = is_case_file(module_path, config.rootpath)
     else:
-        is_ours = _mentions_harness(module_path) or _is_case_file(module_path, config)
+        is_ours = mentions_harness(module_path) or _is_case_file(module_path, config)
     return CaseFile.at(module_path, parent) if is_ours else None
-
-
-def _declarations(obj: object) -> Any:
-    """Also those that a decorator above @case has copied, as jax.jit does. It runs none of the object's code."""
-    return inspect.getattr_static(obj, DECLARATIONS, None) if callable(obj) else None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
-    declarations = _declarations(obj)
-    if not declarations:
+    if not (callable(obj) and inspect.getattr_static(obj, DECLARATIONS, None)):
         return None
-    home, own_name = sys.modules.get(obj.__module__), getattr(obj, "__name__", "")
-    is_elsewhere = home is not collector.module or name != own_name
-    if is_elsewhere and _declarations(getattr(home, own_name, None)) is declarations:
-        return []  # imported from the file that it belongs to, or made from a case as by jax.grad
+    from harness.sources.declared import declared_subjects, is_declared_here
+
+    if not is_declared_here(collector.module, name, obj):
+        return []
     try:
-        return declared_items(collector, name, declarations, getattr(obj, "pytestmark", ()))
+        rules_file = collector.config.stash[STATE].rules_file(collector.path)
+        return CaseItem.for_each_target(collector, declared_subjects(name, obj), rules_file)
     except Exception as error:
-        return BrokenItem.telling(collector, name, f"{name} is declared wrongly", error)
+        return BrokenItem.telling(collector, name, declaration_problem(name, error))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -140,7 +106,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         state.raise_deferred()
         for item in items:
             if isinstance(item, CaseItem):
-                state.rules_in(item.rules_file)
+                state.setup.rules_in(item.listing.rules_file)
     if "download" not in config.option.markexpr:
         items[:] = [item for item in items if not (isinstance(item, CaseItem) and item.get_closest_marker("download"))]
     yield

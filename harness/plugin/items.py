@@ -1,8 +1,7 @@
-"""The pytest items: one for each subject on each device."""
+"""The pytest items: one for each subject on each target."""
 
 import shlex
 import time
-import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.core.errors import UsageError, unknown_name
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.result import Result
 from harness.core.target import Target
@@ -19,8 +17,9 @@ from harness.plugin.lookahead import upcoming_items
 from harness.plugin.state import STATE
 
 if TYPE_CHECKING:
-    from harness.core.trial import Subject
     from harness.oracle.known_issues import Rule
+    from harness.run.listing import Listing
+    from harness.sources.subject import Subject
 
 ITEM_CLASS = pytest.StashKey["type[CaseItem]"]()  # set where cases are to do more than be judged
 
@@ -40,9 +39,9 @@ class RecordedItem(pytest.Item):
         self.files: dict[str, bytes] = {}
 
     def result_of(self, outcome: Outcome) -> Result:
-        signature = outcome.signature if outcome.verdict.is_failure else None
-        found = (outcome.verdict, outcome.stage, outcome.message)
-        return Result(self.nodeid, self.case, self.target.name, *found, signature=signature, margin=outcome.margin)
+        from harness.run.listing import new_result
+
+        return new_result(self.nodeid, self.case, self.target, outcome)
 
     def conclude(self, result: Result) -> None:
         """Records the result, and ends the test as its verdict demands."""
@@ -74,42 +73,28 @@ class RecordedItem(pytest.Item):
 
 
 class CaseItem(RecordedItem):
-    def __init__(self, *, subject: "Subject", rules_file: Path | None, **kwargs: Any) -> None:
-        super().__init__(case=subject.case, **kwargs)
-        self.subject, self.rules_file = subject, rules_file
-        for mark in subject.marks:
-            self.add_marker(mark)
+    def __init__(self, *, listing: "Listing", **kwargs: Any) -> None:
+        super().__init__(case=listing.subject.case, target=listing.target, **kwargs)
+        self.listing, self.subject = listing, listing.subject
+        for mark in self.subject.marks:
+            is_applied = isinstance(mark, pytest.Mark)  # it decorates the function
+            self.add_marker(
+                getattr(pytest.mark, mark.name).with_args(*mark.args, **mark.kwargs) if is_applied else mark
+            )
 
     @classmethod
-    def for_each_device(cls, parent: pytest.Collector, subject: "Subject", rules_file: Path | None) -> list["CaseItem"]:
-        state = parent.config.stash[STATE]
-        for device in subject.devices or ():
-            if device.partition(":")[0] not in state.devices:
-                raise unknown_name("device", device, state.devices)
-        kind = parent.config.stash.get(ITEM_CLASS, cls)
-        return [
-            kind.from_parent(
-                parent, name=subject.item_name(target.name), subject=subject, target=target, rules_file=rules_file
-            )
-            for target in state.targets_while_collecting()
-        ]
+    def for_each_target(
+        cls, parent: pytest.Collector, subjects: "Sequence[Subject]", rules_file: Path | None
+    ) -> list["CaseItem"]:
+        from harness.run.listing import listings
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """What a known issue's case pattern is matched against."""
-        case, label = self.case, self.subject.label
-        short = (case, f"{case}[{label}]" if label else case, self.name)
-        return (*short, *(f"{self.path.name}::{name}" for name in short), self.nodeid)
+        state, kind = parent.config.stash[STATE], parent.config.stash.get(ITEM_CLASS, cls)
+        found = listings(state.setup, parent.nodeid, subjects, state.targets_while_collecting(), rules_file)
+        return [kind.from_parent(parent, name=listing.name, listing=listing) for listing in found]
 
     @cached_property
     def rules(self) -> "list[Rule]":
-        """The known issues that are in force for this case on this device."""
-        iree, jax = (self.state.versions[name] or "" for name in ("iree_compiler", "jax"))
-        return [
-            rule
-            for rule in self.state.rules_in(self.rules_file)
-            if rule.names_device(self.target.name) and rule.names_case(self.names) and rule.in_force(iree, jax)
-        ]
+        return self.listing.rules(self.state.setup)
 
     @cached_property
     def suits_a_batch(self) -> bool:
@@ -119,26 +104,26 @@ class CaseItem(RecordedItem):
 
     def _upcoming(self) -> "Iterator[Subject]":
         for item in upcoming_items(self) if self.suits_a_batch else ():
-            if isinstance(item, CaseItem) and item.target == self.target and item.suits_a_batch:
+            if isinstance(item, CaseItem) and item.target is self.target and item.suits_a_batch:
                 yield item.subject
 
     def result_of(self, outcome: Outcome) -> Result:
-        return replace(super().result_of(outcome), variant=self.subject.variant, tags=self.subject.tags)
+        return self.listing.result_of(outcome)
 
     def judge(self) -> Outcome:
-        return self.state.engine.judge(self.subject, self.target, self._upcoming())
+        return self.state.setup.engine.judge_subject(self.subject, self.target, self._upcoming())
 
     def runtest(self) -> None:
         from harness.oracle.known_issues import with_rules
         from harness.run.reproducer import failure_of, reproducer_files
         from harness.store.failures import folder_name
 
-        started, engine = time.perf_counter(), self.state.engine
+        started, engine = time.perf_counter(), self.state.setup.engine
         outcome = self.judge()
         result = with_rules(self.result_of(outcome), self.rules)
         if outcome.verdict.is_failure:
             failure = failure_of(engine, self.nodeid, self.subject, self.target, outcome)
-            self.files = reproducer_files(failure, result.known)
+            self.files = reproducer_files(engine, failure, result.known)
             result = replace(result, failure=folder_name(self.nodeid))
         self.conclude(replace(result, seconds=round(time.perf_counter() - started, 4)))
 
@@ -151,36 +136,10 @@ class BrokenItem(RecordedItem):
         self.message = message
 
     @classmethod
-    def telling(cls, parent: pytest.Collector, case: str, context: str, error: BaseException) -> list[Any]:
-        """One item in all: the mistake is the same on every device, and is told once."""
-        cause = str(error) if isinstance(error, UsageError) else "".join(traceback.format_exception_only(error)).strip()
+    def telling(cls, parent: pytest.Collector, case: str, message: str) -> list[Any]:
+        """One item in all: the mistake is the same on every target, and is told once."""
         targets = parent.config.stash[STATE].targets_while_collecting()[:1]
-        return [
-            cls.from_parent(parent, name=case, case=case, target=each, message=f"{context}: {cause}")
-            for each in targets
-        ]
+        return [cls.from_parent(parent, name=case, case=case, target=each, message=message) for each in targets]
 
     def runtest(self) -> None:
         self.conclude(self.result_of(Outcome(Verdict.ERROR, Stage.EXPORT, self.message)))
-
-
-def declared_items(
-    parent: pytest.Collector, name: str, declarations: Sequence[Any], marks: Sequence[pytest.Mark]
-) -> list[pytest.Item]:
-    """`marks` are those that decorate the function."""
-    from harness.sources.scenarios import subjects_of
-
-    state = parent.config.stash[STATE]
-    rules_file = state.rules_file(parent.path)
-    decorators = [getattr(pytest.mark, mark.name).with_args(*mark.args, **mark.kwargs) for mark in marks]
-    items: list[pytest.Item] = []
-    for number, declaration in enumerate(declarations, 1):
-        for pattern in getattr(declaration, "options", declaration).patterns:
-            if pattern.device is not None and pattern.device.partition(":")[0] not in state.devices:
-                raise unknown_name(f"device in ir[{pattern.phase!r}]", pattern.device, state.devices)
-        for subject in subjects_of(name, declaration):
-            subject = replace(subject, marks=(*subject.marks, *decorators))
-            if len(declarations) > 1:
-                subject = replace(subject, label=f"{number}-{subject.label}".rstrip("-"), declaration=number)
-            items += CaseItem.for_each_device(parent, subject, rules_file)
-    return items

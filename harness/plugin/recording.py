@@ -7,9 +7,7 @@ from typing import Any
 import pytest
 
 from harness.core.errors import UsageError
-from harness.core.machine import describe_machine
 from harness.core.result import Result
-from harness.core.selection import parse_shard
 from harness.plugin.items import RecordedItem
 from harness.plugin.state import RunState, usage_errors
 from harness.plugin.summary import Tally
@@ -57,30 +55,15 @@ class Recorder:
         return self._writer or self._open(self.facts())
 
     def facts(self) -> dict[str, Any]:
-        from harness.store.provenance import commit
-
-        config, option = self._state.config, self._state.option
-        return {
-            "versions": self._state.versions,
-            "machine": describe_machine(),
-            "commit": commit(config.rootpath),
-            "compiler": option.harness_compiler,
-            "flags": option.harness_compile_flag or [],
-            "seed": option.harness_input_seed or 0,
-            "arguments": [str(argument) for argument in config.invocation_params.args],
-            "selection": [*map(str, config.args), *(option.harness_suite or ()), *(option.harness_device or ())],
-            "partial": self._why_partial(),
-            "devices": [],
-            **({"shard": "{}/{}".format(*parse_shard(option.harness_shard))} if option.harness_shard else {}),
-        }
+        config = self._state.config
+        arguments, paths = ([str(word) for word in words] for words in (config.invocation_params.args, config.args))
+        return self._state.setup.facts(arguments, paths, self._why_partial())
 
     def _why_partial(self) -> list[str]:
         config, option = self._state.config, self._state.option
         reasons = {
             f"-k {option.keyword}": option.keyword,
             f"-m {option.markexpr}": option.markexpr,
-            f"--sample {option.harness_sample}": option.harness_sample,
-            f"--shard {option.harness_shard}": option.harness_shard,
             "--deselect": option.deselect,
             "--benchmark-only": getattr(option, "benchmark_only", False),
             "--last-failed": getattr(option, "lf", False),

@@ -10,7 +10,7 @@ from harness.plugin.items import CaseItem
 from harness.plugin.startup import lasting_objects
 from harness.plugin.state import STATE, usage_errors
 
-_SUITES = pytest.StashKey[list[Any]]()
+_SUITES = pytest.StashKey[dict[str, Any]]()
 
 
 class SuiteCollector(pytest.Collector):
@@ -24,24 +24,22 @@ class SuiteCollector(pytest.Collector):
 
     def _items(self) -> Iterator[pytest.Item]:
         state = self.config.stash[STATE]
-        state.start_probing()
+        state.setup.start_probing()
         rules_file = state.rules_file(None) or self.suite.rules_file
         try:
             subjects = self.suite.subjects()
         except UsageError as error:
             state.defer(error)
             return
-        for subject in subjects:
-            yield from CaseItem.for_each_device(self, subject, rules_file)
+        yield from CaseItem.for_each_target(self, subjects, rules_file)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    from harness.sources.suites import Suite
+    from harness.sources.suites import named_suites
 
     with usage_errors():
-        suites = [Suite.parse(text, config.invocation_params.dir) for text in config.option.harness_suite]
-    config.stash[_SUITES] = list(dict.fromkeys(suites))
+        config.stash[_SUITES] = named_suites(config.option.harness_suite, config.invocation_params.dir)
     if config.args_source is not config.ArgsSource.ARGS:
         config.args = []
 
@@ -52,10 +50,6 @@ def pytest_make_collect_report(
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
     if isinstance(collector, pytest.Session):
-        names: list[str] = []
-        for suite in collector.config.stash[_SUITES]:
-            name = f"suite-{suite.kind}"
-            names.append(name)
-            name += f"-{names.count(name)}" if names.count(name) > 1 else ""
+        for name, suite in collector.config.stash[_SUITES].items():
             report.result.append(SuiteCollector.from_parent(collector, name=name, nodeid=name, suite=suite))
     return report

@@ -1,4 +1,4 @@
-"""The table of devices by verdict that ends a run."""
+"""The table of targets by verdict that ends a run."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -15,9 +15,10 @@ class Tally:
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def add(self, result: Result) -> None:
-        self._counts[result.device, "known" if result.known else "fixed" if result.fixed else result.verdict] += 1
+        self._counts[result.target, result.state] += 1
 
-    def lines(self, targets: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    def lines(self, devices: Mapping[str, Mapping[str, Any]]) -> list[str]:
+        targets = dict.fromkeys(target for target, _ in self._counts)
         if not targets:
             return []
         width = max(map(len, ["device", *targets]))
@@ -25,6 +26,6 @@ class Tally:
         lines = [name.ljust(width) + "".join(f"{cell:>9}" for cell in cells) for name, cells in rows]
         return lines + [
             f"nothing ran on {name}: it is absent, so cases were only compiled for it ({target['absence']})"
-            for name, target in targets.items()
+            for name, target in devices.items()
             if not target["present"]
         ]

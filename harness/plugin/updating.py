@@ -13,7 +13,8 @@ import pytest
 from harness.core.errors import UsageError
 from harness.oracle.rule_updates import CollectedCase, Scope, plan_update, title
 from harness.plugin.items import CaseItem
-from harness.plugin.state import RULES_FILE, RunState
+from harness.plugin.state import RunState
+from harness.run.setup import RULES_FILE
 from harness.store.rule_file import edit_rules_file
 from harness.store.runs import RESULTS_FILE
 from harness.store.stored import read_run
@@ -35,11 +36,13 @@ class Updater:
             if isinstance(item, CaseItem):
                 self._collected[item.nodeid] = {
                     "id": item.nodeid,
-                    "device": item.target.name,
+                    "device": item.target.device_name,
                     "applies": item.subject.is_for(item.target),
-                    "names": item.names,
+                    "names": item.listing.names,
                     "path": str(item.path),
-                    "rules_file": str(item.rules_file or _new_rules_file(item.path)),
+                    "rules_file": str(
+                        self._state.setup.rules_file(None) or item.listing.rules_file or _new_rules_file(item.path)
+                    ),
                 }
         return report
 
@@ -67,14 +70,17 @@ class Updater:
 
     def _update(self, file: Path, entries: list[CollectedCase]) -> list[str]:
         state = self._state
-        rules = read_rules(file, state.devices) if file.exists() else []  # afresh: it may have been edited meanwhile
+        rules = (
+            read_rules(file, state.setup.project.devices) if file.exists() else []
+        )  # afresh: it may have been edited meanwhile
         seen = {Path(entry.path) for entry in entries}
         unseen = functools.cache(
             lambda: list(_other_sources({file.parent, *(path.parent for path in seen if path.is_file())}, seen))
         )
-        iree, jax = (state.versions[name] or "" for name in ("iree_compiler", "jax"))
+        iree, jax = (state.setup.versions()[name] or "" for name in ("iree_compiler", "jax"))
         update = plan_update(
-            rules, Scope(entries, state.devices, lambda pattern: _could_match(pattern, unseen()), iree, jax)
+            rules,
+            Scope(entries, state.setup.project.devices, lambda pattern: _could_match(pattern, unseen()), iree, jax),
         )
         if update.fixed or update.proposed:
             edit_rules_file(file, [i for i, rule in enumerate(rules) if rule in update.fixed], update.proposed)

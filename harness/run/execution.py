@@ -1,72 +1,95 @@
-"""Runs an artifact and checks what it gives. It needs only NumPy and the IREE runtime, so bundles carry it."""
+"""Makes a trial's calls on a device, and has the oracle check each."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from harness.backends.base import Backend
+from harness.backends.host import Instance, turn_on
 from harness.backends.process.child import Limits
-from harness.backends.runtime import Runtime, turn_on
+from harness.core.artifact import Artifact, Figures
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
+from harness.core.timing import Stopwatch
 from harness.core.trial import Call, Trial
-from harness.oracle.numerics import Comparison, compare_call, stated_allowance
+from harness.oracle.oracle import Oracle
 
 _PASSES_TO_CLEAR_A_FAILURE = 3
 
 
-def execute_and_confirm(runtime: Runtime, trial: Trial, target: Target, binary: bytes, limits: Limits) -> Outcome:
-    """An earlier program may have corrupted the worker, so only a failure in a fresh one counts."""
-    runtime.select(target.device)
-    was_fresh = runtime.is_fresh
-    first = execute(runtime, trial, target, binary, limits)
-    if not first.verdict.is_failure or was_fresh:
-        return first
-    for _ in range(_PASSES_TO_CLEAR_A_FAILURE):
-        again = execute(runtime, trial, target, binary, limits)
-        if again.verdict is not Verdict.PASS:
-            return again
-    return replace(again, message=f"passed in a fresh worker, after a {first.signature} in a used one")
+class Execution:
+    """Its methods raise StageError if the reference fails, or the trial has an obstacle."""
 
+    def __init__(self, backend: Backend, oracle: Oracle, trial: Trial, target: Target, limits: Limits) -> None:
+        self._backend, self._oracle, self._trial, self._target, self._limits = backend, oracle, trial, target, limits
+        self._host = backend.host(target)
+        self._instance: Instance | None = None
 
-def execute(runtime: Runtime, trial: Trial, target: Target, binary: bytes, limits: Limits, prefix: str = "") -> Outcome:
-    """Makes the trial's calls on the device and checks each. Raises StageError if the reference fails."""
-    calls = trial.calls()
-    if not calls:
-        return Outcome(Verdict.COMPILED, Stage.COMPILE, "there are no expected values to check a run against")
-    margin = 0.0
-    for number, call in enumerate(calls):
-        where = f"at {call.label}: " if call.label else ""
+    def run_and_confirm(self, artifact: Artifact) -> Outcome:
+        """An earlier program may have corrupted the worker, so only a failure in a fresh one counts."""
+        was_fresh = self._host.is_fresh
+        first = self.run(artifact)
+        if not first.verdict.is_failure or was_fresh:
+            return first
+        for _ in range(_PASSES_TO_CLEAR_A_FAILURE):
+            again = self.run(artifact)
+            if again.verdict is not Verdict.PASS:
+                return again
+        return replace(again, message=f"passed in a fresh worker, after a {first.signature} in a used one")
+
+    def run(self, artifact: Artifact) -> Outcome:
+        trial, target = self._trial, self._target
+        if not target.present:
+            return Outcome(Verdict.COMPILED, Stage.COMPILE, f"compiled, not run: {target.device_name} is absent")
+        if trial.obstacle:
+            raise StageError.of(trial.obstacle)
+        if not trial.calls:
+            return Outcome(Verdict.COMPILED, Stage.COMPILE, "there are no expected values to check a run against")
+        # First, so that a program which is at fault itself, as one that never ends, is not laid on the backend.
+        elements = sum(value.size for call in trial.calls for value in self._oracle.expected(trial, call))
+        self._instance, margin = None, 0.0
+        for number, call in enumerate(trial.calls):
+            outcome = self._call(artifact, call)
+            if outcome.verdict is not Verdict.PASS:
+                return self._failed(outcome, number)
+            margin = max(margin, outcome.margin or 0.0)
+        if trial.needs_elements and not elements:
+            return Outcome(Verdict.SKIPPED, Stage.NUMERICS, "it ran, but empty outputs are no evidence of support")
+        return Outcome(Verdict.PASS, Stage.NUMERICS, margin=margin)
+
+    def _call(self, artifact: Artifact, call: Call) -> Outcome:
         try:
-            with turn_on(target):
-                if number == 0:
-                    runtime.load(target, binary, limits, reuse=bool(prefix))
-                outputs = runtime.call(prefix + call.function, call.inputs, limits)
+            with turn_on(self._target):
+                self._instance = self._instance or self._backend.load(artifact, self._target, self._limits)
+                outputs = self._instance.call(call.function, call.inputs, self._limits)
         except StageError as error:
-            runtime.replace_worker()
-            return replace(error.outcome, message=where + error.outcome.message, call=number)
-        comparison = _compare(call, outputs)
-        margin = max(margin, comparison.margin)
-        if comparison.problem:
-            runtime.replace_worker()
-            if doubt := trial.doubt():
-                return replace(doubt, log=comparison.problem)
-            return Outcome(
-                Verdict.MISMATCH, Stage.NUMERICS, where + comparison.problem, call=number, actual=tuple(outputs)
-            )
-    if trial.needs_elements and not any(value.size for call in calls for value in call.expected):
-        return Outcome(Verdict.SKIPPED, Stage.NUMERICS, "it ran, but empty outputs are no evidence of support")
-    return Outcome(Verdict.PASS, Stage.NUMERICS, margin=margin)
+            return error.outcome
+        agreement = self._oracle.compare(self._trial, call, outputs)
+        if agreement.problem:
+            return Outcome(Verdict.MISMATCH, Stage.NUMERICS, agreement.problem, actual=tuple(outputs))
+        return Outcome(Verdict.PASS, Stage.NUMERICS, margin=agreement.margin)
 
+    def _failed(self, outcome: Outcome, number: int) -> Outcome:
+        if outcome.verdict.is_failure:
+            self._host.restart()
+        if outcome.verdict is Verdict.MISMATCH and (doubt := self._oracle.doubt(self._trial)):
+            return replace(doubt, log=outcome.message)
+        label = self._trial.calls[number].label
+        return replace(outcome, message=f"at {label}: {outcome.message}" if label else outcome.message, call=number)
 
-def _compare(call: Call, outputs: Sequence[np.ndarray]) -> Comparison:
-    try:
-        return compare_call(call, outputs)
-    except StageError:
-        # No float64 evaluation. A result within the floor is right all the same; any other cannot be judged.
-        floors = [stated_allowance(value) for value in call.expected]
-        comparison = compare_call(replace(call, allowances=lambda: floors), outputs)
-        if comparison.problem:
+    def time(self, stopwatch: Stopwatch) -> dict[int, Figures]:
+        """After a pass: the first call of each function at each size, by number. The rest are on edge values."""
+        assert self._instance
+        firsts: dict[tuple[object, ...], int] = {}
+        for number, call in enumerate(self._trial.calls):
+            firsts.setdefault((call.function, *call.sizes.items()), number)
+        timed = {number: self._trial.calls[number] for number in firsts.values()}
+        limits = replace(self._limits, seconds=5 * self._limits.seconds + 1)  # for several calls
+        try:
+            with turn_on(self._target):
+                return {
+                    number: self._instance.time(call.function, call.inputs, limits, stopwatch)
+                    for number, call in timed.items()
+                }
+        except StageError:
+            self._host.close()
             raise
-        return comparison

@@ -3,27 +3,20 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
-import psutil
-
 from harness.core.target import Target
-from harness.core.trial import Subject
-from harness.run.batches import BATCH_SIZE
+from harness.core.trial import Trial
+from harness.run.batches import BATCH_SIZE, Batches
+from harness.sources.subject import Subject
 
-_MOST_BYTES_AHEAD = 2**29  # an exported subject holds its inputs
+_MOST_BYTES_AHEAD = 2**29  # an exported subject holds its arguments
 
 
 class Planner:
-    def __init__(
-        self,
-        jobs: int,
-        module_of: Callable[[Subject, Target], str | None],
-        submit: Callable[[Sequence[str], Target], None],
-    ) -> None:
-        """`module_of` exports a subject, and gives its module if that is to join a batch."""
+    def __init__(self, jobs: int, batches: Batches, export: Callable[[Subject, Target], Trial | None]) -> None:
         self.reach = (2 * jobs + 2) * BATCH_SIZE
-        self._module_of, self._submit = module_of, submit
-        # For each device, the subjects that wait for their turn, with the memory that each one's export took.
-        self._planned: dict[str, dict[int, tuple[Subject, int]]] = {}
+        self._batches, self._export = batches, export
+        # For each target, the subjects that wait for their turn, with the memory that each one's export took.
+        self._planned: dict[str, dict[Subject, int]] = {}
 
     def forget(self) -> None:
         self._planned.clear()
@@ -31,22 +24,29 @@ class Planner:
     def advance(self, subject: Subject, target: Target, upcoming: Iterable[Subject]) -> None:
         """The subject's turn has come."""
         planned = self._planned.setdefault(target.name, {})
-        is_due = planned.pop(id(subject), None) is None
-        held = sum(size for _, size in planned.values())
-        if not is_due and (len(planned) > self.reach - BATCH_SIZE or held > _MOST_BYTES_AHEAD // 2):
+        is_due = planned.pop(subject, None) is None
+        if not is_due and (len(planned) > self.reach - BATCH_SIZE or sum(planned.values()) > _MOST_BYTES_AHEAD // 2):
             return
-        later = (each for each in itertools.islice(upcoming, self.reach - 1) if id(each) not in planned)
-        waiting, process = itertools.chain([subject] if is_due else [], later), psutil.Process()
-        # A small batch waits until its turn, in case more subjects come.
-        while len(batch := list(itertools.islice(waiting, BATCH_SIZE))) >= (1 if is_due else BATCH_SIZE // 2):
-            modules, is_due = [], False
-            for each in batch:
-                before = process.memory_info().rss
-                modules.append(self._module_of(each, target))
-                if each is not subject:
-                    planned[id(each)] = each, (size := max(process.memory_info().rss - before, 0))
-                    held += size
-                if held > _MOST_BYTES_AHEAD:
-                    waiting = itertools.chain()
-                    break
-            self._submit([module for module in modules if module], target)
+        later = [each for each in itertools.islice(upcoming, self.reach - 1) if each not in planned]
+        waiting = [subject, *later] if is_due else later
+        for start in range(0, len(waiting), BATCH_SIZE):
+            batch = waiting[start : start + BATCH_SIZE]
+            if len(batch) < BATCH_SIZE // 2 and subject not in batch:
+                break  # a small batch waits until its turn, in case more subjects come
+            if not self._submit(batch, target, planned):
+                break
+        planned.pop(subject, None)
+
+    def _submit(self, batch: Sequence[Subject], target: Target, planned: dict[Subject, int]) -> bool:
+        """Whether there is memory for more."""
+        import psutil  # a bundle's host lacks it, and never plans
+
+        process, trials, has_room = psutil.Process(), [], True
+        for subject in batch:
+            before = process.memory_info().rss
+            trials.append(self._export(subject, target))
+            planned[subject] = max(process.memory_info().rss - before, 0)
+            if not (has_room := sum(planned.values()) <= _MOST_BYTES_AHEAD):
+                break
+        self._batches.submit(filter(None, trials), target)
+        return has_room

@@ -1,73 +1,59 @@
-"""Decides what goes into a failure's folder. A bundle's replayer carries this file, so its imports stay light."""
+"""Decides what goes into a failure's folder."""
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from harness.backends.iree.script import script_files
 from harness.core.errors import StageError, UsageError
+from harness.core.failure import Conditions, Failure
 from harness.core.outcome import Outcome, Stage
 from harness.core.target import Target
-from harness.core.trial import Call, Subject
-from harness.oracle.numerics import stated_allowance
-from harness.store.failures import Failure, Origin, failure_files
+from harness.core.trial import Trial
+from harness.run.engine import Engine
+from harness.sources.subject import Subject
+from harness.store.failures import failure_files
 from harness.store.provenance import versions
 
-if TYPE_CHECKING:
-    from harness.run.engine import Engine
+
+def conditions_of(engine: Engine, node_id: str, case: str, target: Target, timeout: float | None) -> Conditions:
+    backend, limits = engine.backends.of(target), engine.settings.limits(timeout)
+    ran_with = versions(backend.compiler_version(target))
+    return Conditions(node_id, case, target, backend.flags(target), limits.seconds, limits.memory, ran_with)
 
 
-def origin_of(engine: "Engine", node_id: str, case: str, target: Target, timeout: float | None) -> Origin:
-    compiler, limits = engine.compiler, engine.settings.limits(timeout)
-    return Origin(
-        node_id,
-        case,
-        target,
-        None if compiler.is_stock else str(compiler.path),
-        compiler.flags(target),
-        compiler.extra_flags,
-        limits.seconds,
-        limits.memory,
-        versions(None if compiler.is_stock else compiler.version),
-    )
+def failure_of(engine: Engine, node_id: str, subject: Subject, target: Target, outcome: Outcome) -> Failure:
+    conditions = conditions_of(engine, node_id, subject.case, target, subject.timeout)
+    return Failure(conditions, outcome, engine.trial(subject, target), subject.source())
 
 
-def failure_of(engine: "Engine", node_id: str, subject: Subject, target: Target, outcome: Outcome) -> Failure:
-    try:
-        trial = engine.trial(subject)
-    except StageError:
-        trial = None
-    origin = origin_of(engine, node_id, subject.case, target, subject.timeout)
-    return Failure(origin, outcome, trial, subject.source())
-
-
-def reproducer_files(failure: Failure, known: bool = False) -> dict[str, bytes]:
+def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> dict[str, bytes]:
     """Every file of the folder, by name. A known failure that needs no values to show does not pay for any."""
-    manifest, files = failure_files(failure, _calls_to_keep(failure, known))
-    return files | {name: text.encode() for name, text in script_files(failure, manifest["calls"]).items()}
+    failure = replace(failure, trial=_part_to_keep(engine, failure, known))
+    manifest, files = failure_files(failure)
+    if failure.outcome.stage is Stage.IR:
+        from harness.oracle.ir_patterns import check_file  # needs the filecheck package
+
+        patterns = tuple(replace(each, text=check_file(each.text)) for each in failure.trial.patterns)
+        failure = replace(failure, trial=replace(failure.trial, patterns=patterns))
+    script = engine.backends.of(failure.conditions.target).script(failure, manifest["calls"])
+    return files | {name: text.encode() for name, text in script.items()}
 
 
-def _calls_to_keep(failure: Failure, known: bool) -> Sequence[Call]:
+def _part_to_keep(engine: Engine, failure: Failure, known: bool) -> Trial:
     trial, outcome = failure.trial, failure.outcome
-    if trial and outcome.call is not None:
-        return trial.calls()[0 if trial.stateful else outcome.call : outcome.call + 1]
-    if trial and outcome.stage in (Stage.COMPILE, Stage.IR) and failure.origin.target.present and not known:
+    if outcome.call is not None:
+        return engine.oracle.settled(trial, trial.calls[0 if trial.stateful else outcome.call : outcome.call + 1])
+    if outcome.stage in (Stage.COMPILE, Stage.IR) and not known:
+        # The call was never made: measuring its allowances would cost more than the failure did.
         with contextlib.suppress(StageError):
-            return [_with_floor(call) for call in trial.calls()[:1]]
-    return []
+            return engine.oracle.settled(trial, trial.calls[:1], measure=False)
+    return engine.oracle.settled(trial, ())
 
 
-def _with_floor(call: Call) -> Call:
-    """For a call that was never made: measuring its allowances would cost more than the failure did."""
-    return replace(call, allowances=lambda: [stated_allowance(value) for value in call.expected])
-
-
-def target_of(engine: "Engine", origin: Origin, needs_device: bool) -> Target:
-    """The failure's device on this machine, with the flags that it had then."""
+def target_here(engine: Engine, stored: Target, needs_device: bool) -> Target:
+    """A failure's target on this machine, with the flags that it had then."""
     if not needs_device:
-        return origin.target
-    target = engine.target(origin.target.device, origin.target.index)
+        return replace(stored, absence="only the compile failed")
+    target = engine.probe(stored)
     if not target.present:
-        raise UsageError(f"this failure needs {target.name}, which is absent here: {target.absence}")
+        raise UsageError(f"this failure needs {target.device_name}, which is absent here: {target.absence}")
     return target

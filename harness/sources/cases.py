@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,27 +12,18 @@ from harness.core import dtypes
 from harness.core.case import Case, Lazy
 from harness.core.errors import StageError, UsageError, unknown_name
 from harness.core.inputs import check_input_size, input_sets
-from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.outcome import Stage, Verdict
 from harness.core.spec import Spec
-from harness.core.trial import Allowances, Call, Pattern, Subject, Trial
+from harness.core.trial import Ambiguity, Call, Pattern, Trial
 from harness.core.variant import Variant
-from harness.ir.ill_defined import why_ill_defined
 from harness.ir.interface import Interface, adapt
 from harness.oracle import ir_patterns
-from harness.oracle.numerics import stated_allowance
-from harness.run.engine import Engine
 from harness.sources.guard import user_code
+from harness.sources.subject import Context, Draft, Subject
 from harness.sources.substitution import given_values, reference_module, substituted
 from harness.sources.tracing.binding import bind, match_parameters
 from harness.sources.tracing.export import Export, export, output_paths, symbolic_sizes
 from harness.sources.tracing.gradient import with_gradient
-
-Value = TypeVar("Value")
-
-_IMPURE = (
-    "the function gives another program each time that it is traced, so IREE and the reference ran different ones. "
-    "Make what varies, such as values from np.random, an argument"
-)
 
 
 def case_subjects(name: str, case: Case) -> list[Subject]:
@@ -46,7 +37,7 @@ def case_subjects(name: str, case: Case) -> list[Subject]:
     return [
         Subject(
             name,
-            functools.partial(case_trial, case, variant),
+            functools.partial(export_case, case, variant),
             variant.label,
             variant.to_json(),
             case.devices,
@@ -55,6 +46,7 @@ def case_subjects(name: str, case: Case) -> list[Subject]:
             case.marks,
             source=functools.partial(source_of, case.function),
             dynamic=tuple(case.dynamic),
+            named_devices=case.named_devices,
         )
         for variant in variants
     ]
@@ -73,24 +65,6 @@ def source_of(function: Callable[..., Any]) -> str:
         return inspect.getsource(function)
     except (OSError, TypeError):
         return ""
-
-
-def once(compute: Callable[[], Value]) -> Callable[[], Value]:
-    """Remembers the value, or the StageError: a reference that hangs is waited for once, not on each device."""
-
-    @functools.cache
-    def attempt() -> Value | StageError:
-        try:
-            return compute()
-        except StageError as error:
-            return error
-
-    def remembered() -> Value:
-        if isinstance(value := attempt(), StageError):
-            raise value
-        return value
-
-    return remembered
 
 
 def _check_mask(case: Case, parameters: Sequence[str]) -> None:
@@ -115,7 +89,7 @@ def _check_sizes(case: Case, leaves: Sequence[Any]) -> None:
             check_input_size(leaves, {**dict(sizes), **dynamic})
 
 
-def case_trial(case: Case, variant: Variant, engine: Engine) -> Trial:
+def export_case(case: Case, variant: Variant, context: Context) -> Draft:
     binding = bind(case.function, case.arguments, variant.static)
     if _has_lazy_arguments(case):
         _check_sizes(case, binding.leaves)
@@ -134,27 +108,17 @@ def case_trial(case: Case, variant: Variant, engine: Engine) -> Trial:
         return [
             call
             for dynamic in case.dynamic_sizes()
-            for call in _calls_at(case, forward, interface, paths, variant, dynamic, engine)
+            for call in _calls_at(case, forward, interface, paths, variant, dynamic, context)
         ]
 
-    def doubt() -> Outcome | None:
-        with user_code(Stage.REFERENCE, case.timeout or engine.settings.timeout):
-            is_pure = export(forward.binding, sizes).text == forward.text
-        if not is_pure:
-            return Outcome(Verdict.ERROR, Stage.REFERENCE, _IMPURE)
-        reason = None if case.reference else why_ill_defined(exported.text)
-        message = f"IREE and JAX disagree on an ill-defined program: {reason}. Fix it, or give reference="
-        return Outcome(Verdict.ERROR, Stage.REFERENCE, message) if reason else None
-
-    return Trial(
+    trial = Trial(
         exported.text,
-        once(calls),
-        case.patterns,
-        case.timeout,
-        located=exported.located,
-        doubt=doubt,
+        patterns=case.patterns,
         tolerance=(case.rtol, case.atol),
+        located=exported.located,
+        ambiguity=Ambiguity.MISMATCH if case.reference else Ambiguity.ERROR,
     )
+    return Draft(trial, calls)
 
 
 def _has_lazy_arguments(case: Case) -> bool:
@@ -168,38 +132,33 @@ def _calls_at(
     paths: tuple[str, ...],
     variant: Variant,
     dynamic: Mapping[str, int],
-    engine: Engine,
+    context: Context,
 ) -> Iterator[Call]:
     """The calls at one set of sizes: one on ordinary values, and more if a spec asks for edge values."""
-    sizes, seconds = {**variant.sizes, **dynamic}, case.timeout or engine.settings.timeout
+    sizes, seconds = {**variant.sizes, **dynamic}, case.timeout or context.timeout
     size_labels = [f"{name}={size}" for name, size in dynamic.items()]
     with user_code(Stage.RUN, seconds):
         interface.check_shapes(tuple(each.shape for each in forward.binding.abstract(sizes)))
     with user_code(Stage.REFERENCE, seconds):
         binding = with_gradient(forward.binding, sizes)[0] if case.grad else forward.binding
-        sets = input_sets(binding.leaves, sizes, engine.settings.seed)
+        sets = input_sets(binding.leaves, sizes, context.seed)
 
-    @once
-    def module() -> str:
+    module, unmeasured = None, None
+    try:
         with user_code(Stage.REFERENCE, seconds):
-            return reference_module(binding, sizes, variant.substitute)
-
+            module = reference_module(binding, sizes, variant.substitute)
+    except StageError as error:
+        if case.grad or not case.reference:
+            raise
+        unmeasured = error.outcome.message  # the case's own reference can still pass what is within the floor
     for number, inputs in enumerate(sets):
-        own = None if case.reference and not case.grad else engine.reference.evaluate(module(), inputs, case.timeout)
-        expected = list(own or [])
+        expected = []
         if case.reference:
             with user_code(Stage.REFERENCE, seconds):
-                reference = given_values(case.reference, variant.substitute)
-                expected[: forward.out_tree.num_leaves] = _own_reference(reference, forward, interface, inputs)
-
-        def allowances(inputs: Any = inputs, expected: Any = expected, own: Any = own) -> Allowances:
-            if case.rtol is not None or case.atol is not None or not any(dtypes.is_inexact(e.dtype) for e in expected):
-                return [stated_allowance(value, case.rtol, case.atol) for value in expected]
-            return engine.reference.allowances(module(), inputs, expected, own, case.timeout)
-
+                expected = _own_reference(given_values(case.reference, variant.substitute), forward, interface, inputs)
         label = ", ".join([*size_labels, *([f"edge values {number}"] if number else [])])
         yield Call(
-            tuple(inputs), tuple(expected), paths, once(allowances), label=label, sizes=dynamic, xla_module=module
+            tuple(inputs), paths, tuple(expected), label=label, sizes=dynamic, reference=module, unmeasured=unmeasured
         )
 
 

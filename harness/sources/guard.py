@@ -6,11 +6,9 @@ import threading
 import traceback
 from collections.abc import Iterator
 
-from harness.core.errors import StageError, UsageError
-from harness.core.outcome import Stage, Verdict
-
-# The case timeout is meant for IREE. JAX's first trace alone can take longer than a tight one.
-LEAST_JAX_SECONDS = 20.0
+from harness.core.errors import StageError, UsageError, qualified_name
+from harness.core.outcome import Outcome, Stage, Verdict
+from harness.oracle.reference import LEAST_JAX_SECONDS
 
 
 class _OutOfTime(BaseException):
@@ -29,7 +27,19 @@ def user_code(stage: Stage, seconds: float) -> Iterator[None]:
     except StageError:
         raise
     except (Exception, SystemExit) as error:
-        raise StageError(Verdict.ERROR, stage, describe(error), traceback.format_exc()) from error
+        raise refusal(stage, describe(error), error) from error
+
+
+def refusal(stage: Stage, message: str, error: BaseException) -> StageError:
+    """Keeps the kinds of the error and of its cause, for raises=. Ours is a ValueError, but not the one meant."""
+    kinds = [
+        kind
+        for each in filter(None, (error, error.__cause__))
+        for kind in type(each).__mro__
+        if issubclass(kind, UsageError) or not isinstance(each, UsageError)
+    ]
+    log = "".join(traceback.format_exception(error))
+    return StageError.of(Outcome(Verdict.ERROR, stage, message, log, causes=tuple(map(qualified_name, kinds))))
 
 
 def describe(error: BaseException) -> str:

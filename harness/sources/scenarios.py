@@ -1,4 +1,4 @@
-"""Turns a scenario into a trial: its function runs once, on a plain-JAX twin, and the calls are recorded."""
+"""Turns a scenario into a trial: its function runs on a plain-JAX twin, and the calls are recorded."""
 
 import functools
 import inspect
@@ -8,34 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from harness.api.program import ClassInfo, InstanceInfo, Program, instance_of
-from harness.core import dtypes
-from harness.core.case import Case
-from harness.core.errors import StageError, UsageError
-from harness.core.outcome import Stage, Verdict
+from harness.core.errors import UsageError
+from harness.core.outcome import Stage
 from harness.core.scenario import Scenario
-from harness.core.trial import Allowances, Call, Subject, Trial
-from harness.oracle.numerics import stated_allowance
-from harness.run.engine import Engine
-from harness.sources.cases import case_subjects, once, source_of, validate_patterns
-from harness.sources.guard import describe, user_code
+from harness.core.trial import Call, History, Trial
+from harness.sources.cases import source_of, validate_patterns
+from harness.sources.guard import describe, refusal, user_code
 from harness.sources.program.assembly import with_readers
+from harness.sources.program.instances import ClassInfo, InstanceInfo, class_info_of, instance_of
 from harness.sources.program.layout import Slot
 from harness.sources.program.traced import Method, Traced
+from harness.sources.subject import Context, Draft, Subject
 from harness.sources.tracing.export import output_paths
 
 MAX_CALLS = 10_000
 _READER = "_final_state"  # no exported method can have a private name
 
 
-def subjects_of(name: str, declaration: Case | Scenario) -> list[Subject]:
-    return case_subjects(name, declaration) if isinstance(declaration, Case) else _subjects(name, declaration)
-
-
-def _subjects(name: str, scenario: Scenario) -> list[Subject]:
+def scenario_subjects(name: str, scenario: Scenario) -> list[Subject]:
     options = scenario.options
     validate_patterns(options.patterns)
-    Program.get_class_info(scenario.program)
+    class_info_of(scenario.program)
     try:
         inspect.signature(options.function).bind(None)
     except TypeError:
@@ -43,11 +36,12 @@ def _subjects(name: str, scenario: Scenario) -> list[Subject]:
     return [
         Subject(
             name,
-            functools.partial(_trial, scenario),
+            functools.partial(_export, scenario),
             devices=options.devices,
             refusal=options.refusal,
             timeout=options.timeout,
             marks=options.marks,
+            named_devices=options.named_devices,
             source=lambda: f"{source_of(scenario.program)}\n\n{source_of(options.function)}",
         )
     ]
@@ -100,58 +94,47 @@ def _readers(slots: Sequence[Slot]) -> dict[str, list[Slot]]:
     return readers
 
 
-def _trial(scenario: Scenario, engine: Engine) -> Trial:
+def _export(scenario: Scenario, context: Context) -> Draft:
     # Traced afresh, not taken from the class, so that a benchmark of the export has something to time.
-    class_info = ClassInfo(scenario.program, Program.get_class_info(scenario.program).export_name)
+    class_info = ClassInfo(scenario.program, class_info_of(scenario.program).export_name)
     options, traced = scenario.options, class_info.traced
     readers = _readers(traced.slots)
 
     def calls() -> list[Call]:
-        twin = _Twin(traced, lambda module, inputs: engine.reference.evaluate(module, inputs, options.timeout))
-        instance = instance_of(scenario.program, InstanceInfo(class_info, twin))
-        _play(options.function, instance, twin, options.timeout or engine.settings.timeout)
+        twin = _Twin(traced, lambda module, inputs: context.reference.evaluate(module, inputs, options.timeout))
+        instance = instance_of(scenario.program, InstanceInfo(class_info, lambda: twin))
+        _play(options.function, instance, twin, options.timeout or context.timeout)
         for function, slots in readers.items():
             if slots[0] in twin.state:
                 twin.read(function, slots)
-        measured = once(lambda: _measured(traced, twin.steps, engine, options.timeout))
-
-        def allowances(number: int) -> Allowances:
-            results = twin.steps[number].results
-            is_stated = options.rtol is not None or options.atol is not None
-            if is_stated or not any(dtypes.is_inexact(result.dtype) for result in results):
-                return [stated_allowance(result, options.rtol, options.atol) for result in results]
-            return measured()[number]
-
+        history = _history(traced, twin.steps)
         return [
             Call(
                 tuple(step.inputs),
-                tuple(step.results),
                 step.paths,
-                functools.partial(allowances, number),
-                step.function,
-                step.label,
+                tuple(step.results),
+                function=step.function,
+                label=step.label,
+                history=(history, number),
             )
             for number, step in enumerate(twin.steps)
         ]
 
-    module = with_readers(traced.text, readers)
-    return Trial(module, once(calls), options.patterns, options.timeout, stateful=True, batchable=False)
+    module, tolerance = with_readers(traced.text, readers), (options.rtol, options.atol)
+    return Draft(Trial(module, patterns=options.patterns, tolerance=tolerance, stateful=True), calls)
 
 
-def _play(function: Callable[..., Any], instance: Program, twin: _Twin, seconds: float) -> None:
+def _play(function: Callable[..., Any], instance: object, twin: _Twin, seconds: float) -> None:
     with user_code(Stage.REFERENCE, seconds):
         try:
             function(instance)
-        except UsageError as refusal:  # of a call's arguments, which raises= may expect; other errors it may not
-            raise StageError(
-                Verdict.ERROR, Stage.RUN, f"at call {len(twin.steps) + 1}: {describe(refusal)}"
-            ) from refusal
+        except UsageError as error:  # of a call's arguments, which raises= may expect; other errors it may not
+            raise refusal(Stage.RUN, f"at call {len(twin.steps) + 1}: {describe(error)}", error) from error
         if not twin.steps:
             raise UsageError("the scenario calls no method of the instance that it is given, so it checks nothing")
 
 
-def _measured(traced: Traced, steps: Sequence[_Step], engine: Engine, timeout: float | None) -> list[Allowances]:
-    """Rounding error stays in the state, so the whole history is measured, not each call alone."""
+def _history(traced: Traced, steps: Sequence[_Step]) -> History:
     places = {slot: place for place, slot in enumerate(traced.slots)}
     held = [np.zeros(0) if slot.initial is None else slot.initial for slot in traced.slots]
     texts = list(dict.fromkeys(step.module for step in steps if step.module))
@@ -161,6 +144,4 @@ def _measured(traced: Traced, steps: Sequence[_Step], engine: Engine, timeout: f
         text = texts.index(step.module) if step.module else None
         calls.append({"text": text, "reads": reads, "writes": [places[slot] for slot in step.writes]})
         held += step.inputs
-    expected = [result for step in steps for result in step.results]
-    flat = iter(engine.reference.history_allowances({"texts": texts, "calls": calls}, held, expected, timeout))
-    return [[next(flat) for _ in step.results] for step in steps]
+    return History(texts, calls, held, [step.results for step in steps])

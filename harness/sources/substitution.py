@@ -22,7 +22,7 @@ def substituted(exported: Export, values: Mapping[str, Any]) -> Export:
     return replace(
         exported,
         text=constants.substitute(exported.text, leaves),
-        located=lambda: constants.substitute(exported.located(), leaves, locations=True),
+        located=constants.substitute(exported.located, leaves, locations=True),
     )
 
 

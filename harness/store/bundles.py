@@ -13,7 +13,7 @@ from typing import Any
 
 from harness.core.errors import NewerFormat, UsageError
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
 MANIFEST = "bundle.json"
 MAX_MEMBER_BYTES = 2**31
 

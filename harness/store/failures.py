@@ -3,18 +3,20 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from harness.core.config import DEFAULT_CONFIG, Config
 from harness.core.errors import NewerFormat, UsageError
+from harness.core.failure import Conditions, Failure
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import BUILT_IN, Device, Target
-from harness.core.trial import Call, Pattern, Trial
-from harness.store.trials import load_call, parse_array, store_call, writer_to
+from harness.core.text import decode_text
+from harness.store.trials import load_trial, parse_array, store_trial, writer_to
 
 FAILURE_FORMAT = 1
 FAILURE_FILE = "failure.json"
@@ -24,48 +26,31 @@ def stored_target(stored: Mapping[str, Any]) -> Target:
     """From Target.to_json, with the flags that it had then."""
     name, _, card = stored["name"].partition(":")
     exclusive = any(row.exclusive and row.driver == stored["driver"] for row in BUILT_IN.values())
-    device = Device(name, stored["driver"], tuple(map(str, stored["flags"])), exclusive=exclusive)
-    return Target(device, int(card) if card else None, "", stored["description"], stored["absence"])
+    backend = stored.get("backend", Device.backend)
+    if all(row.backend != backend for row in BUILT_IN.values()):
+        raise ValueError(f"there is no backend {backend!r}")
+    device = Device(name, stored["driver"], tuple(map(str, stored["flags"])), exclusive=exclusive, backend=backend)
+    return Target(device, int(card) if card else None, stored.get("chip", ""), stored["description"], stored["absence"])
 
 
-@dataclass(frozen=True)
-class Origin:
-    """Which case failed, and under what conditions."""
-
-    id: str
-    case: str
-    target: Target
-    compiler: str | None  # None: the installed wheel's
-    flags: Sequence[str]  # all of them
-    extra_flags: Sequence[str]  # the user's
-    timeout: float
-    memory_limit: int | None
-    versions: Mapping[str, str | None]
-
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "target": self.target.to_json()}
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Origin":
-        return cls(
-            str(fields["id"]),
-            str(fields["case"]),
-            stored_target(fields["target"]),
-            fields["compiler"] and str(fields["compiler"]),
-            list(map(str, fields["flags"])),
-            list(map(str, fields["extra_flags"])),
-            float(fields["timeout"]),
-            fields.get("memory_limit") and int(fields["memory_limit"]),
-            dict(fields["versions"]),
-        )
+def store_conditions(conditions: Conditions) -> dict[str, Any]:
+    target = conditions.target
+    config = {"config": target.config.name, "compiler": target.config.compiler, "extra_flags": target.config.flags}
+    return {**vars(conditions), "target": target.to_json(), **config}
 
 
-@dataclass(frozen=True)
-class Failure:
-    origin: Origin
-    outcome: Outcome
-    trial: Trial | None = None  # None: there was no module
-    source: str = ""
+def load_conditions(fields: Mapping[str, Any]) -> Conditions:
+    name, compiler = str(fields.get("config", DEFAULT_CONFIG)), fields["compiler"] and str(fields["compiler"])
+    config = Config(name, tuple(map(str, fields["extra_flags"])), compiler)
+    return Conditions(
+        str(fields["id"]),
+        str(fields["case"]),
+        replace(stored_target(fields["target"]), config=config),
+        list(map(str, fields["flags"])),
+        float(fields["timeout"]),
+        fields.get("memory_limit") and int(fields["memory_limit"]),
+        dict(fields["versions"]),
+    )
 
 
 def folder_name(node_id: str) -> str:
@@ -78,29 +63,20 @@ def load_array(folder: Path, entry: Mapping[str, Any]) -> np.ndarray:
     return parse_array((folder / Path(entry["file"]).name).read_bytes(), entry)
 
 
-def failure_files(failure: Failure, calls: Sequence[Call]) -> tuple[dict[str, Any], dict[str, bytes]]:
+def failure_files(failure: Failure) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest, and every file by name. They are bytes because a remote worker shares no disk with the run."""
-    outcome, trial = failure.outcome, failure.trial
-    texts = {"log.txt": outcome.log, "source.py": failure.source}
+    outcome = failure.outcome
     files: dict[str, bytes] = {}
-    if trial:
-        texts |= {"module.mlir": trial.module, "located.mlir": trial.located() if trial.located else ""}
     manifest = {
         "format": FAILURE_FORMAT,
-        **failure.origin.to_json(),
+        **store_conditions(failure.conditions),
         "verdict": outcome.verdict,
         "stage": outcome.stage,
         "message": outcome.message,
         "signature": outcome.signature,
-        "patterns": [vars(pattern) for pattern in trial.patterns] if trial else [],
-        "stateful": bool(trial and trial.stateful),
-        "tolerance": trial.tolerance if trial else (None, None),
-        "calls": [
-            store_call(writer_to(files), f"call{number}", call, outcome.actual if number == len(calls) - 1 else ())
-            for number, call in enumerate(calls)
-        ],
+        **store_trial(writer_to(files), failure.trial, outcome.actual),
     }
-    texts[FAILURE_FILE] = json.dumps(manifest, indent=2) + "\n"
+    texts = {"log.txt": outcome.log, "source.py": failure.source, FAILURE_FILE: json.dumps(manifest, indent=2) + "\n"}
     return manifest, files | {name: text.encode(errors="replace") for name, text in texts.items() if text}
 
 
@@ -122,19 +98,12 @@ def read_failure(folder: Path) -> Failure:
 
 
 def _parse_failure(folder: Path, manifest: Mapping[str, Any]) -> Failure:
-    def text(name: str) -> str:
-        return (folder / name).read_text("utf-8-sig", "replace") if (folder / name).is_file() else ""
+    def read(name: str) -> bytes:
+        return (folder / Path(name).name).read_bytes()
 
-    calls = [load_call(lambda name: (folder / Path(name).name).read_bytes(), entry) for entry in manifest["calls"]]
-    module, located = text("module.mlir"), text("located.mlir")
-    rtol, atol = manifest.get("tolerance", (None, None))
-    trial = Trial(
-        module,
-        lambda: calls,
-        tuple(Pattern(**pattern) for pattern in manifest["patterns"]),
-        stateful=bool(manifest.get("stateful")),
-        located=(lambda: located) if located else None,
-        tolerance=(rtol and float(rtol), atol and float(atol)),
-    )
-    outcome = Outcome(Verdict(manifest["verdict"]), Stage(manifest["stage"]), str(manifest["message"]), text("log.txt"))
-    return Failure(Origin.from_json(manifest), outcome, trial if module else None, text("source.py"))
+    # An editor may have saved any of the texts again.
+    names = ("module.mlir", "located.mlir", "log.txt", "source.py")
+    module, located, log, source = (decode_text(read(name)) if (folder / name).is_file() else "" for name in names)
+    trial = replace(load_trial(read, {**manifest, "module": "", "located": ""}), module=module, located=located)
+    outcome = Outcome(Verdict(manifest["verdict"]), Stage(manifest["stage"]), str(manifest["message"]), log)
+    return Failure(load_conditions(manifest), outcome, trial, source)

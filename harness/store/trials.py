@@ -1,4 +1,4 @@
-"""Calls as files: a JSON entry, and one file for each array. Failures and bundles share the form. No pickle."""
+"""The one serialiser of trials: a JSON entry, and a file for each text and array. No pickle."""
 
 import io
 from collections.abc import Callable, Mapping, Sequence
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from harness.core import dtypes
-from harness.core.errors import StageError
-from harness.core.outcome import Stage, Verdict
-from harness.core.trial import Allowances, Call
-from harness.oracle.numerics import stated_allowance
+from harness.core.artifact import Artifact
+from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.trial import Arrays, Call, Form, Pattern, Refusal, Trial
+from harness.oracle.forms import in_form
 
 Write = Callable[[str, bytes], str]  # takes a proposed file name and the data, and returns the name that it used
 Read = Callable[[str], bytes]
@@ -40,57 +40,93 @@ def parse_array(data: bytes, entry: Mapping[str, Any]) -> np.ndarray:
     return np.frombuffer(data, dtypes.from_mlir_name(entry["dtype"])).reshape(entry["shape"])
 
 
-def store_call(write: Write, stem: str, call: Call, actual: Sequence[np.ndarray] = ()) -> dict[str, Any]:
-    """`actual` are the wrong outputs, if there were any."""
-    unmeasured = None
-    try:
-        allowances = call.allowances()
-    except StageError as error:
-        allowances = call.sufficient or [stated_allowance(value) for value in call.expected]
-        unmeasured = error.outcome.message
-    shown = call.canonical(actual) if actual and call.canonical else actual
+def store_trial(write: Write, trial: Trial, actual: Arrays = ()) -> dict[str, Any]:
+    """For a trial that the oracle has settled. `actual` are the wrong outputs of its last call, if there were any."""
+    texts = {"module": trial.module, "located": trial.located}
+    last = len(trial.calls) - 1
+    return {
+        **{name: text and write(f"{name}.mlir", text.encode(errors="replace")) for name, text in texts.items()},
+        "artifact": trial.artifact and write("module.vmfb", trial.artifact.binary),
+        "calls": [
+            _store_call(write, f"call{number}", call, actual if number == last else ())
+            for number, call in enumerate(trial.calls)
+        ],
+        "patterns": [vars(pattern) for pattern in trial.patterns],
+        "refusal": trial.refusal and vars(trial.refusal),
+        "tolerance": trial.tolerance,
+        "stateful": trial.stateful,
+        "needs_elements": trial.needs_elements,
+        "obstacle": _store_outcome(trial.obstacle),
+        "doubt": _store_outcome(trial.doubt),
+    }
+
+
+def load_trial(read: Read, entry: Mapping[str, Any]) -> Trial:
+    """What format 1 did not store has a default."""
+    module, located = (
+        read(entry[name]).decode("utf-8-sig", "replace") if entry[name] else "" for name in ("module", "located")
+    )
+    rtol, atol = entry.get("tolerance", (None, None))
+    refusal = entry.get("refusal")
+    return Trial(
+        module,
+        tuple(_load_call(read, call) for call in entry["calls"]),
+        tuple(Pattern(**pattern) for pattern in entry.get("patterns", ())),
+        refusal and Refusal(tuple(refusal["kinds"]), refusal["pattern"]),
+        tolerance=(rtol and float(rtol), atol and float(atol)),
+        stateful=bool(entry.get("stateful")),
+        needs_elements=bool(entry.get("needs_elements")),
+        located=located,
+        artifact=Artifact(read(entry["artifact"])) if entry.get("artifact") else None,
+        obstacle=_load_outcome(entry.get("obstacle")),
+        doubt=_load_outcome(entry.get("doubt")),
+    )
+
+
+def _store_outcome(outcome: Outcome | None) -> list[Any] | None:
+    return [outcome.verdict, outcome.stage, outcome.message, *outcome.causes] if outcome else None
+
+
+def _load_outcome(entry: Sequence[Any] | None) -> Outcome | None:
+    if not entry:
+        return None
+    verdict, stage, message, *causes = entry
+    return Outcome(Verdict(verdict), Stage(stage), message, causes=tuple(causes))
+
+
+def _store_call(write: Write, stem: str, call: Call, actual: Arrays) -> dict[str, Any]:
+    assert call.allowed is not None
+    is_plain = call.form is Form.PLAIN
+    shown = actual and in_form(call, actual)
     outputs = []
-    for i, (path, expected, allowed) in enumerate(zip(call.paths, call.expected, allowances, strict=True)):
+    for i, (path, expected, allowed) in enumerate(zip(call.paths, call.expected, call.allowed, strict=True)):
         arrays = {"expected": expected, "allowed": allowed, "actual": shown[i] if i < len(shown) else None}
         stored = {kind: store_array(write, f"{stem}_{kind}{i}", a) for kind, a in arrays.items() if a is not None}
         outputs.append({"path": path, **stored})
     return {
         "function": call.function,
         "label": call.label,
-        "canonical": call.canonical is not None,
-        "unmeasured": unmeasured,
+        "canonical": not is_plain,
+        "form": call.form,
+        "unmeasured": call.unmeasured,
         "inputs": [store_array(write, f"{stem}_input{i}", array) for i, array in enumerate(call.inputs)],
         "outputs": outputs,
-        "raw": [store_array(write, f"{stem}_raw{i}", array) for i, array in enumerate(actual) if call.canonical],
+        "raw": [store_array(write, f"{stem}_raw{i}", array) for i, array in enumerate(actual) if not is_plain],
     }
 
 
-def load_call(read: Read, entry: Mapping[str, Any]) -> Call:
-    """A canonical form is Python code, so it is not stored: the outputs of such a call cannot be judged."""
-
+def _load_call(read: Read, entry: Mapping[str, Any]) -> Call:
     def array(stored: Mapping[str, Any]) -> np.ndarray:
         return parse_array(read(stored["file"]), stored)
 
     outputs = entry["outputs"]
-    allowed = [array(output["allowed"]) if "allowed" in output else None for output in outputs]
-
-    def allowances() -> Allowances:
-        if entry.get("unmeasured"):
-            raise StageError(Verdict.ERROR, Stage.REFERENCE, entry["unmeasured"])
-        return allowed
-
     return Call(
         tuple(map(array, entry["inputs"])),
-        tuple(array(output["expected"]) for output in outputs),
         tuple(output["path"] for output in outputs),
-        allowances,
+        tuple(array(output["expected"]) for output in outputs),
+        [array(output["allowed"]) if "allowed" in output else None for output in outputs],
         entry["function"],
         entry["label"],
-        canonical=_unknown_form if entry["canonical"] else None,
-    )
-
-
-def _unknown_form(_: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-    raise StageError(
-        Verdict.ERROR, Stage.REFERENCE, "the outputs are not unique, so only the case itself can judge them"
+        form=Form(entry.get("form") or (Form.UNKNOWN if entry["canonical"] else Form.PLAIN)),
+        unmeasured=entry.get("unmeasured"),
     )

@@ -9,10 +9,10 @@ from jax import lax
 
 import harness
 from harness import Module, UsageError, f32, named_constant
-from harness.api.array_files import read_arrays, save_archive
 from harness.backends.iree.compiler import Compiler
 from harness.cli import main
 from harness.core.target import BUILT_IN
+from harness.store.array_files import read_arrays, save_archive
 
 X = np.array([[1, -2, 3]], np.float32)
 OLD, NEW = np.array([2, 3, 4], np.float32), np.array([5, -6, 7], np.float32)

@@ -7,9 +7,11 @@ import pytest
 
 from harness import UsageError, export, f32
 from harness.backends.iree.chips import cuda_chip, listed_chip
+from harness.backends.iree.compiler import Compiler
 from harness.backends.iree.devices import with_known_chip
+from harness.backends.process.child import Limits
 from harness.core.target import BUILT_IN, Target, parse_devices
-from harness.run.settings import device_table
+from harness.store.project import read_project
 
 
 def test_names_take_any_case_commas_and_cards():
@@ -24,13 +26,13 @@ def test_bad_names(text, message):
 
 
 def test_a_card_that_is_not_there_is_absent(engine):
-    assert "no card 7" in engine.target(BUILT_IN["cpu"], 7).absence
+    assert "no card 7" in engine.probe(Target(BUILT_IN["cpu"], 7)).absence
 
 
-def test_a_cuda_chip_that_iree_refuses_gets_the_nearest_lower_one(engine):
+def test_a_cuda_chip_that_iree_refuses_gets_the_nearest_lower_one():
     cuda = Target(BUILT_IN["cuda"])
-    assert with_known_chip(cuda, "sm_80", engine.compiler).chip == "sm_80"
-    assert with_known_chip(cuda, "sm_99", engine.compiler).chip in ("sm_89", "sm_90")
+    assert with_known_chip(cuda, "sm_80", Compiler()).chip == "sm_80"
+    assert with_known_chip(cuda, "sm_99", Compiler()).chip in ("sm_89", "sm_90")
 
 
 def test_a_failing_driver_gives_no_chip():
@@ -50,11 +52,9 @@ def test_the_chip_of_each_listed_card():
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs NVIDIA's assembler")
-def test_ptxas_accepts_the_ptx(engine, tmp_path):
+def test_ptxas_accepts_the_ptx(tmp_path):
     module, cuda = export(lambda x: x * x, f32["64"]), Target(BUILT_IN["cuda"])
-    (tmp_path / "k.ptx").write_text(
-        engine.builder.build(module.text, cuda, engine.settings.limits(), ["asm"]).ir["asm"]
-    )
+    (tmp_path / "k.ptx").write_text(Compiler().compile(module.text, cuda, Limits(), ["asm"]).ir["asm"])
     assert subprocess.run(["ptxas", "-arch=sm_80", "k.ptx"], cwd=tmp_path).returncode == 0
 
 
@@ -76,5 +76,5 @@ def test_a_device_of_the_users_own(project):
 
 def test_a_malformed_device_row(project):
     project.write("pyproject.toml", '[tool.harness.devices.tiny]\ndriver = "local-sync"\nflags = "--one"\n')
-    with pytest.raises(UsageError, match=r"tool.harness.devices.tiny\] needs"):
-        device_table(project.root)
+    with pytest.raises(UsageError, match=r"tool.harness.devices.tiny\]: flags must be a list"):
+        read_project(project.root)

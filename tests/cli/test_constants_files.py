@@ -13,10 +13,10 @@ import safetensors.numpy
 
 import harness
 from harness import Module, UsageError, named_constant
-from harness.api.array_files import read_arrays, save_archive
 from harness.cli import main
 from harness.core.values import fit
 from harness.ir import forms
+from harness.store.array_files import read_arrays, save_archive
 
 X = np.array([1, -2, 3], np.float32)
 OLD, NEW = np.array([2, 3, 4], np.float32), np.array([5, -6, 7], np.float32)

@@ -8,8 +8,7 @@ from jax import lax
 import harness
 from harness import UsageError, case, f32, named_constant
 from harness.core.outcome import Verdict
-from harness.ir import constants
-from harness.oracle.reference_service import XlaService
+from harness.ir import constants, xla
 
 X = np.array([1, -2, 3], np.float32)
 OLD, NEW = np.array([2, 3, 4], np.float32), np.array([5, -6, 7], np.float32)
@@ -17,7 +16,7 @@ OLD, NEW = np.array([2, 3, 4], np.float32), np.array([5, -6, 7], np.float32)
 
 def on_xla(module, *inputs):
     """Any consumer of StableHLO will do, and XLA is the quickest."""
-    return XlaService().evaluate(module.text, list(inputs))[0]
+    return xla.Executable(module.text)(inputs)[0]
 
 
 SOURCES = {

@@ -92,9 +92,11 @@ def test_an_unknown_phase_is_refused():
 def test_every_phase_comes_from_one_compile(project, judge):
     counting = project.compiler(f"echo >> {project.root}/compiles")
     patterns = dict.fromkeys(PHASES, "CHECK: main")
-    with Engine(Settings(compiler=counting)) as engine:
+    with Engine(Settings()) as engine:
         for device in ("cpu", "cpu-sync"):
-            assert judge(case(f32["4"], ir=patterns)(lambda x: x * x), device, engine).verdict == "pass"
+            assert (
+                judge(case(f32["4"], ir=patterns)(lambda x: x * x), device, engine, compiler=counting).verdict == "pass"
+            )
     assert (project.root / "compiles").read_text() == "\n"
 
 

@@ -13,7 +13,7 @@ from jax import lax
 
 from harness import bf16, c64, case, f16, f32, f64, i32
 from harness.core.declaration import DECLARATIONS
-from harness.oracle.numerics import compare_array, compare_call, stated_allowance
+from harness.oracle.numerics import compare_array, compare_outputs, stated_allowance
 from harness.sources.cases import case_subjects
 
 FLOATS = arrays.arrays(st.sampled_from([np.float16, np.float32, np.float64]), arrays.array_shapes(min_dims=0))
@@ -68,7 +68,12 @@ def test_the_message_names_the_worst_element():
 
 def first_call(engine, function, *arguments, **options):
     (subject,) = case_subjects("f", getattr(case(*arguments, **options)(function), DECLARATIONS)[0])
-    return subject.prepare(engine).calls()[0]
+    trial = engine.trials.with_calls(subject)
+    return engine.oracle.settled(trial, trial.calls).calls[0]
+
+
+def compare_call(call, outputs):
+    return compare_outputs(call.paths, outputs, call.expected, call.allowed)
 
 
 # A program, its arguments, and the smallest relative error in its largest element that must be caught.
@@ -170,7 +175,7 @@ def test_an_ill_defined_reduction_is_not_blamed_on_iree(judge):
 
 def test_a_wrong_gradient_is_caught_and_named(engine, target):
     (subject,) = case_subjects("f", getattr(case(f32["4"], grad=True)(lambda x: jnp.sin(x)), DECLARATIONS)[0])
-    trial = subject.prepare(engine)
-    assert engine.check(trial, target("vmvx")).verdict == "pass"
+    trial = engine.trials.with_calls(subject)
+    assert engine.judge(trial, target("vmvx")).verdict == "pass"
     wrong = replace(trial, module=trial.module.replace("stablehlo.cosine", "stablehlo.sine"))
-    assert engine.check(wrong, target("vmvx")).message.startswith("grad[x] f32[4]: 4 of 4")
+    assert engine.judge(wrong, target("vmvx")).message.startswith("grad[x] f32[4]: 4 of 4")

@@ -1,5 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,13 +16,13 @@ from harness.backends.iree.compiler import Compiler
 from harness.backends.process import wire
 from harness.core.declaration import DECLARATIONS
 from harness.core.target import BUILT_IN, Target
-from harness.core.trial import Subject
 from harness.ir import merging
 from harness.run import planning
 from harness.run.batches import BATCH_SIZE
 from harness.run.engine import Engine
 from harness.run.settings import Settings
 from harness.sources.cases import case_subjects
+from harness.sources.subject import Subject
 
 
 def subjects(function):
@@ -44,8 +45,11 @@ def run(project, target):
         compiler = project.compiler(f"echo >> {log}; {fault}")
         log.write_text("")
         queue = [subject for each in cases for subject in each]
-        with Engine(Settings(compiler=compiler, **settings)) as engine:
-            verdicts = [engine.judge(s, target(device), queue[i + 1 :]).verdict for i, s in enumerate(queue)]
+        with Engine(Settings(**settings)) as engine:
+            verdicts = [
+                engine.judge_subject(s, target(device, compiler=compiler), queue[i + 1 :]).verdict
+                for i, s in enumerate(queue)
+            ]
         return verdicts, len(log.read_text())
 
     return judge_all
@@ -73,7 +77,7 @@ def test_subjects_with_large_inputs_are_not_all_loaded_ahead(monkeypatch):
         return subject.case
 
     queue = [Subject(str(number), None) for number in range(40)]
-    planner = planning.Planner(1, module_of, lambda modules, target: batches.append(modules))
+    planner = planning.Planner(1, SimpleNamespace(submit=lambda modules, target: batches.append(modules)), module_of)
     for position, subject in enumerate(queue[:8]):
         planner.advance(subject, Target(BUILT_IN["cpu"]), queue[position + 1 :])
         assert position < len(loaded) <= position + 4
@@ -103,8 +107,8 @@ def test_a_batch_that_crashes_is_halved_and_only_the_culprit_fails(run):
 def test_closing_ends_a_batch_that_is_still_compiling(project, target):
     pid_file = project.write("pid", "")
     compiler = project.compiler(f"echo $$ > {pid_file}; exec sleep 3000")
-    with Engine(Settings(compiler=compiler, batch=True, timeout=3000)) as engine:
-        engine.batches.submit([engine.trial(s).module for s in GOOD], target("vmvx"), engine.settings.limits())
+    with Engine(Settings(batch=True, timeout=3000)) as engine:
+        engine._batches.submit(map(engine.trials.without_calls, GOOD), target("vmvx", compiler=compiler))
         while not pid_file.read_text():
             time.sleep(0.05)
         hanging = psutil.Process(int(pid_file.read_text()))

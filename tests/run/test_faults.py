@@ -77,17 +77,18 @@ def test_a_runtime_crash_names_the_stage_and_the_next_case_passes(judge):
     assert judge(case(f32["4"])(lambda x: x * 2)).verdict == "pass"
 
 
-def test_a_failure_in_a_used_worker_is_confirmed_in_a_fresh_one(judge, monkeypatch):
+def test_a_failure_in_a_used_worker_is_confirmed_in_a_fresh_one(judge, target, monkeypatch):
     double = case(f32["4"])(lambda x: x * 2)
     with Engine(Settings()) as engine:
         assert judge(double, "vmvx", engine).message == ""
-        corrupt, ask = engine.runtime.worker.start(), engine.runtime.worker.ask
+        worker = engine.backends.of(target("vmvx")).host(target("vmvx")).worker
+        corrupt, ask = worker.start(), worker.ask
 
         def corrupted(method, stage, *args, **kwargs):
             answer = ask(method, stage, *args, **kwargs)
-            return [answer[0] + 1] if stage is Stage.RUN and engine.runtime.worker.start() is corrupt else answer
+            return [answer[0] + 1] if stage is Stage.RUN and worker.start() is corrupt else answer
 
-        monkeypatch.setattr(engine.runtime.worker, "ask", corrupted)
+        monkeypatch.setattr(worker, "ask", corrupted)
         outcome = judge(double, "vmvx", engine)
     assert outcome.verdict == "pass"
     assert "passed in a fresh worker" in outcome.message

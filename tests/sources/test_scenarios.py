@@ -6,8 +6,7 @@ import pytest
 from harness import Program, UsageError, f32, scenario
 from harness.core.declaration import DECLARATIONS
 from harness.core.outcome import Stage, Verdict
-from harness.oracle.numerics import compare_call
-from harness.sources.scenarios import subjects_of
+from harness.sources.scenarios import scenario_subjects
 
 
 class Average(Program):
@@ -37,7 +36,7 @@ del _hundred_steps
 
 @pytest.fixture(scope="module")
 def trial(engine):
-    return engine.trial(subjects_of("hundred_steps", hundred_steps)[0])
+    return engine.trials.with_calls(scenario_subjects("hundred_steps", hundred_steps)[0])
 
 
 def with_fault(trial, right, wrong):
@@ -47,21 +46,21 @@ def with_fault(trial, right, wrong):
 
 def test_it_passes_again_on_the_same_worker(trial, engine, target):
     for _ in range(2):
-        assert engine.check(trial, target("vmvx")).verdict is Verdict.PASS
+        assert engine.judge(trial, target("vmvx")).verdict is Verdict.PASS
 
 
 def test_a_small_error_that_builds_up_is_a_mismatch_that_names_the_call(trial, engine, target):
-    outcome = engine.check(with_fault(trial, "9.900000e-01", "9.900005e-01"), target("vmvx"))
+    outcome = engine.judge(with_fault(trial, "9.900000e-01", "9.900005e-01"), target("vmvx"))
     assert outcome.verdict is Verdict.MISMATCH and outcome.message.startswith("at call 101, mean(): result[0] f32[4]")
 
 
 def test_state_that_no_call_returns_is_compared_at_the_end(trial, engine, target):
-    outcome = engine.check(with_fault(trial, "dense<7>", "dense<8>"), target("vmvx"))
+    outcome = engine.judge(with_fault(trial, "dense<7>", "dense<8>"), target("vmvx"))
     assert outcome.verdict is Verdict.MISMATCH and outcome.message.startswith("at the final state: state._calls i32[]")
 
 
-def test_other_roundings_of_the_same_history_are_allowed(trial):
-    *updates, mean, _ = trial.calls()
+def test_other_roundings_of_the_same_history_are_allowed(engine, trial):
+    *updates, mean, _ = trial.calls
     rate, rest = np.float32(0.01), np.float32(0.99)
     for step in (
         lambda m, x: rest * m + rate * x,
@@ -71,7 +70,7 @@ def test_other_roundings_of_the_same_history_are_allowed(trial):
         value = np.ones(4, np.float32)
         for call in updates:
             value = step(value, call.inputs[0])
-        assert compare_call(mean, [value.astype(np.float32)]).problem is None
+        assert engine.oracle.compare(trial, mean, [value.astype(np.float32)]).problem is None
     assert (mean.allowances()[0] < 1e-5).all()
 
 
@@ -97,7 +96,7 @@ def test_a_scenario_that_is_declared_wrongly():
         scenario(fails_its_own_assertion)
     for program, function, complaint in ((dict, lambda p: p, "subclass of Program"), (Average, lambda: 1, "one argu")):
         with pytest.raises(UsageError, match=complaint):
-            subjects_of("wrong", getattr(scenario(program)(function), DECLARATIONS)[0])
+            scenario_subjects("wrong", getattr(scenario(program)(function), DECLARATIONS)[0])
 
 
 def test_pytest_collects_scenarios(project):

@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 from harness import UsageError, export, f32
-from harness.core.trial import Call
-from harness.oracle.not_unique import by_selected_values
-from harness.oracle.numerics import compare_call
+from harness.core.trial import Call, Form, Trial
 from harness.sources.suites import Suite, jax_adapter, stablehlo_folder
 from harness.sources.suites.stablehlo_checks import lift
 
@@ -39,7 +37,7 @@ def addition(check="expect_eq", expected="[2.0, 4.0]", t="f32", a="[1.0, 2.0]"):
 def outcomes(engine, target, tmp_path):
     def run():
         subjects = Suite.parse("stablehlo:.", tmp_path).subjects()
-        return {each.case: engine.judge(each, target("vmvx")) for each in subjects}
+        return {each.case: engine.judge_subject(each, target("vmvx")) for each in subjects}
 
     return run
 
@@ -123,7 +121,7 @@ def test_empty_outputs_are_no_evidence_and_jax_has_the_last_word_on_what_it_lack
     subjects = {each.case: each for each in Suite("jax").subjects()}
     lacking = next(each.name for each in jax_adapter.primitives() if each.unimplemented)
     for name, message in [("eigh_shape_float32_0_0_lower_False", "empty outputs"), (lacking, "JAX does not implement")]:
-        outcome = engine.judge(subjects[name], target("cpu"))
+        outcome = engine.judge_subject(subjects[name], target("cpu"))
         assert outcome.verdict == "skipped"
         assert message in outcome.message
 
@@ -142,10 +140,11 @@ def test_a_suite_runs_alone_unless_paths_are_given(project):
     assert project.pytest("cases", *arguments).verdicts == {"double[vmvx]": "pass", "add[vmvx]": "pass"}
 
 
-def test_tied_indices_may_differ_and_wrong_ones_may_not():
+def test_tied_indices_may_differ_and_wrong_ones_may_not(engine):
     values = np.float32([5, 5])
-    call = by_selected_values(Call((np.float32([5, 1, 5, 5]),), (values, np.int32([0, 2])), ("v", "i"), list))
-    problems = [compare_call(call, [values, np.int32(each)]).problem for each in ([3, 0], [0, 1], [2, 2], [0, 9])]
+    call = Call((np.float32([5, 1, 5, 5]),), ("v", "i", "valid"), (values, values, np.True_), form=Form.SELECTED)
+    tried = ([3, 0], [0, 1], [2, 2], [0, 9])
+    problems = [engine.oracle.compare(Trial(""), call, [values, np.int32(each)]).problem for each in tried]
     assert [problem is None for problem in problems] == [True, False, False, False]
 
 

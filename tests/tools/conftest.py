@@ -1,14 +1,14 @@
+import contextlib
 import subprocess
 
 import pytest
 
 from harness.cli import main
-from harness.core.declaration import DECLARATIONS
-from harness.core.trial import Subject
 from harness.run.engine import Engine
 from harness.run.reproducer import failure_of, reproducer_files
 from harness.run.settings import Settings
-from harness.sources.scenarios import subjects_of
+from harness.sources.declared import declared_subjects
+from harness.sources.subject import Subject
 from harness.store.atomic import write_folder
 
 
@@ -16,17 +16,14 @@ from harness.store.atomic import write_folder
 def failed(engine, target, tmp_path):
     """failed(declared function or subject, **settings) is the folder that its failure leaves."""
 
-    def run(subject, device="cpu", **settings):
+    def run(subject, device="cpu", compiler=None, flags=(), **settings):
         if not isinstance(subject, Subject):
-            subject = subjects_of(subject.__name__, getattr(subject, DECLARATIONS)[0])[0]
-        own = Engine(Settings(**settings))
-        own.reference = engine.reference  # spares a start of XLA
-        try:
-            outcome = own.judge(subject, target(device))
+            subject = declared_subjects(subject.__name__, subject)[0]
+        on = target(device, compiler=compiler, flags=flags)
+        with Engine(Settings(**settings)) if settings else contextlib.nullcontext(engine) as own:
+            outcome = own.judge_subject(subject, on)
             assert outcome.verdict.is_failure, outcome
-            files = reproducer_files(failure_of(own, f"mine.py::{subject.case}", subject, target(device), outcome))
-        finally:
-            own.runtime.close()
+            files = reproducer_files(own, failure_of(own, f"mine.py::{subject.case}", subject, on, outcome))
         folder = tmp_path / "a folder's $name" / subject.case
         write_folder(folder, files)
         return folder

@@ -5,14 +5,15 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from harness.backends.cache import content_key
-from harness.backends.iree.diagnostics import compile_failure
+from harness.backends.iree.diagnostics import MODULE_FILE, compile_failure
 from harness.backends.iree.tools import find_executable, stock_tool
-from harness.backends.process.child import Exit, Limits, run_tool
+from harness.backends.process.child import Limits, run_tool
+from harness.core.artifact import Artifact
+from harness.core.config import overridden
 from harness.core.errors import StageError, UsageError
 from harness.core.machine import host_cpu
 from harness.core.outcome import Stage, Verdict
@@ -20,34 +21,22 @@ from harness.core.target import Target
 
 # IREE would otherwise turn f64 into f32 without a word.
 BASE_FLAGS = ("--iree-input-type=stablehlo", "--iree-input-demote-f64-to-f32=false")
-MODULE_FILE = "module.mlir"
 
 _TARGET_CODE = ("*.s", "*.ptx", "*.rocmasm", "*.spirv.mlir", "*.metal")
 _HASHED_BYTES = 2**22
 _LEAN_ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1"}
 
 
-@dataclass(frozen=True)
-class Artifact:
-    binary: bytes
-    ir: Mapping[str, str] = field(default_factory=dict)  # by phase
-    cost: Exit | None = None  # None if it was not compiled just now
-    log: str = ""
-
-
 class Compiler:
     """One build of iree-compile, with the user's extra flags."""
 
     def __init__(self, path: str | Path | None = None, extra_flags: Sequence[str] = ()) -> None:
-        self.is_stock = path is None
         self.path = stock_tool("iree-compile") if path is None else find_executable(path)
         self.extra_flags = tuple(extra_flags)
 
     def flags(self, target: Target) -> list[str]:
         """Every flag that shapes the artifact. One of the user's replaces ours of the same name."""
-        overridden = {flag.partition("=")[0] for flag in self.extra_flags}
-        ours = [flag for flag in (*BASE_FLAGS, *target.flags) if flag.partition("=")[0] not in overridden]
-        return [*ours, *self.extra_flags]
+        return list(overridden((*BASE_FLAGS, *target.flags), self.extra_flags))
 
     def compile(
         self,
@@ -79,15 +68,19 @@ class Compiler:
                 raise StageError(
                     Verdict.ERROR, Stage.COMPILE, "the compiler exited with 0 but wrote no IREE module", log
                 )
-            ir = {phase: module if phase == "stablehlo" else _read_phase(folder, phase) for phase in phases}
-            return Artifact(binary, ir, ending, log)
+            figures = {
+                "compile_seconds": ending.wall_seconds,
+                "compile_cpu_seconds": ending.cpu_seconds,
+                "compile_peak_bytes": ending.peak_bytes,
+                "artifact_bytes": len(binary),
+            }
+            return Artifact(binary, {phase: _read_phase(folder, phase) for phase in phases}, figures, log)
 
     @functools.cached_property
     def _banner(self) -> str:
+        command = [str(self.path), *self.extra_flags, "--version"]
         try:
-            return run_tool("the compiler", [str(self.path), *self.extra_flags, "--version"], Stage.COMPILE, Limits(5))[
-                1
-            ]
+            return run_tool("the compiler", command, Stage.COMPILE, Limits(15))[1]
         except StageError:
             return ""
 
@@ -95,7 +88,7 @@ class Compiler:
         """A mistyped flag is the user's mistake, not a failure of every case."""
         refusal = self.extra_flags and re.search(r"Unknown command line argument.*|for the -\S+ option.*", self._banner)
         if refusal:
-            raise UsageError(f"the compiler refuses a --compile-flag: {refusal[0]}")
+            raise UsageError(f"the compiler refuses a flag: {refusal[0]}")
 
     @functools.cached_property
     def version(self) -> str:
@@ -145,7 +138,7 @@ def _fingerprint(path: Path) -> str:
 
 def phase_flags(phases: Collection[str], folder: str) -> list[str]:
     """Has the compiler write the IR of these phases into a folder."""
-    flags = [f"--dump-compilation-phases-to={folder}/phases"] if set(phases) - {"stablehlo", "asm"} else []
+    flags = [f"--dump-compilation-phases-to={folder}/phases"] if set(phases) - {"asm"} else []
     if "asm" in phases:
         flags += [f"--iree-hal-dump-executable-{kind}-to={folder}/asm" for kind in ("binaries", "intermediates")]
     return flags

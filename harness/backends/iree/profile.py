@@ -5,17 +5,17 @@ import re
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from harness.backends.iree.compiler import Artifact, Compiler
+from harness.backends.iree.compiler import Compiler
 from harness.backends.process.child import Limits
+from harness.core.artifact import Artifact, Profile
 from harness.core.target import Target
 
 # With threads, the times of passes that ran side by side would add up to more than the compile took.
-_TIMING_FLAGS = ("--mlir-timing", "--mlir-timing-display=list", "--mlir-disable-threading")
-_TIMING_LINE = re.compile(r"^ *(?:\d+\.\d+ \( *[\d.]+%\) +)*(\d+\.\d+) \( *[\d.]+%\) +(\S.*?) *$", re.MULTILINE)
+_TIMING_FLAGS = ("--mlir-timing", "--mlir-timing-display=list", "--mlir-output-format=json", "--mlir-disable-threading")
 # These only run other passes, whose times are listed too; or they are totals, analyses, or our own dumps.
 _NOT_A_LEAF = re.compile(
     r"Pipeline|FixedPointIterator|^InlinerPass|LowerExecutableTarget|^(Translate|Configure)\w*Executable"
@@ -29,26 +29,25 @@ _COUNTS = {
 }
 
 
-@dataclass(frozen=True)
-class Profile:
-    counts: Mapping[str, int]  # by metric
-    phases: Mapping[str, float]  # seconds, in order
-    passes: Mapping[str, float]
-
-
 def compile_counting(
-    compiler: Compiler, module: str, target: Target, limits: Limits, more_flags: Sequence[str] = ()
-) -> tuple[Artifact, dict[str, int]]:
-    """A compile, and the scheduler's counts. They are empty if this compiler wrote none."""
+    compiler: Compiler,
+    module: str,
+    target: Target,
+    limits: Limits,
+    phases: Collection[str] = (),
+    more_flags: Sequence[str] = (),
+) -> Artifact:
+    """Its figures have the scheduler's counts too, unless this compiler wrote none."""
     with tempfile.TemporaryDirectory(prefix="harness-") as folder:
         file = Path(folder, "statistics.json")
         flags = ["--iree-scheduling-dump-statistics-format=json", f"--iree-scheduling-dump-statistics-file={file}"]
-        artifact = compiler.compile(module, target, limits, more_flags=[*flags, *more_flags])
+        artifact = compiler.compile(module, target, limits, phases, [*flags, *more_flags])
         try:
             totals = json.loads(file.read_text())["stream-aggregate"]
-            return artifact, {metric: int(totals[group][name]) for metric, (group, name) in _COUNTS.items()}
+            counts = {metric: int(totals[group][name]) for metric, (group, name) in _COUNTS.items()}
         except (OSError, ValueError, KeyError):
-            return artifact, {}
+            return artifact
+        return replace(artifact, figures={**artifact.figures, **counts})
 
 
 def profile(compiler: Compiler, module: str, target: Target, limits: Limits) -> Profile:
@@ -71,10 +70,10 @@ def _lesser(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str
 def _profile_once(compiler: Compiler, module: str, target: Target, limits: Limits) -> tuple[Profile, bool]:
     with tempfile.TemporaryDirectory(prefix="harness-") as folder:
         flags = [*_TIMING_FLAGS, f"--dump-compilation-phases-to={folder}"]
-        artifact, counts = compile_counting(compiler, module, target, limits, flags)
+        artifact = compile_counting(compiler, module, target, limits, more_flags=flags)
         ended = time.time()
-        assert artifact.cost is not None
-        wall, cpu = artifact.cost.wall_seconds, artifact.cost.cpu_seconds
+        wall, cpu = artifact.figures["compile_seconds"], artifact.figures["compile_cpu_seconds"]
+        counts = {metric: int(count) for metric, count in artifact.figures.items() if metric in _COUNTS}
         phases = _phase_seconds(Path(folder), ended - wall, ended)
         return Profile(counts, phases, pass_seconds(artifact.log)), wall > _WAITED * cpu
 
@@ -90,9 +89,10 @@ def _phase_seconds(folder: Path, started: float, ended: float) -> dict[str, floa
 
 
 def pass_seconds(log: str) -> dict[str, float]:
-    """Reads MLIR's timing report. A pass that runs many times is added up."""
+    """Reads MLIR's timing report, a JSON list among the compiler's other words. A pass's runs are added up."""
+    start = log.find('[\n{"')
     seconds: dict[str, float] = defaultdict(float)
-    for amount, name in _TIMING_LINE.findall(log):
-        if not _NOT_A_LEAF.search(name):
-            seconds[name] += float(amount)
+    for entry in json.JSONDecoder().raw_decode(log, start)[0] if start >= 0 else ():
+        if not _NOT_A_LEAF.search(entry["name"]):
+            seconds[entry["name"]] += entry["wall"]["duration"]
     return dict(seconds)

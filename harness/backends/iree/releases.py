@@ -4,14 +4,20 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from harness.backends.cache import default_cache_folder
-from harness.core.errors import UsageError
+from harness.core.errors import UsageError, missing_extra
 
 _COMPILER, _RUNTIME = "iree-base-compiler", "iree-base-runtime"
 _TAG = sys.implementation.cache_tag
 _UV_SECONDS = 900
+
+
+def require_uv() -> None:
+    if find_spec("uv") is None:
+        raise missing_extra("bisecting IREE's releases", "uv", "bisect")
 
 
 def _folder() -> Path:
@@ -20,12 +26,10 @@ def _folder() -> Path:
 
 def _uv(command: str, *arguments: str, given: str = "") -> str:
     """Raises UsageError with uv's own words."""
-    from uv import find_uv_bin
-
     fixed = ["--quiet", "--color=never", "--no-deps", "--only-binary=:all:", "--python", sys.executable]
     try:
         done = subprocess.run(
-            [find_uv_bin(), "pip", command, *fixed, *arguments],
+            [sys.executable, "-m", "uv", "pip", command, *fixed, *arguments],
             input=given,
             capture_output=True,
             text=True,

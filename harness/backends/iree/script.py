@@ -8,9 +8,9 @@ from typing import Any
 
 from harness.backends.iree.checker import checker_module, is_checked
 from harness.backends.iree.compiler import BASE_FLAGS, phase_files, phase_flags
+from harness.core.failure import Failure
 from harness.core.outcome import Stage, Verdict
 from harness.core.target import BUILT_IN
-from harness.store.failures import Failure
 
 Stored = Mapping[str, Any]
 
@@ -19,8 +19,8 @@ _PRINTED_TYPES = {"complex<f32>": "cf64", "complex<f64>": "cf128"}
 
 def script_files(failure: Failure, calls: Sequence[Stored]) -> dict[str, str]:
     """Nothing, if the failure was not IREE's to repeat: one in the export or the reference."""
-    outcome, origin = failure.outcome, failure.origin
-    if failure.trial is None or (outcome.stage not in (Stage.COMPILE, Stage.IR) and outcome.call is None):
+    outcome, conditions = failure.outcome, failure.conditions
+    if not failure.trial.module or (outcome.stage not in (Stage.COMPILE, Stage.IR) and outcome.call is None):
         return {}
     files: dict[str, str] = {}
     lines = [
@@ -28,13 +28,13 @@ def script_files(failure: Failure, calls: Sequence[Stored]) -> dict[str, str]:
         "# Fails as the case did, and exits 0 once the bug is gone. IREE_COMPILE chooses another compiler.",
         "set -eu",
         'cd "$(dirname "$0")"',
-        f"compiler={shlex.quote(origin.compiler or 'iree-compile')}",
+        f"compiler={shlex.quote(conditions.target.config.compiler or 'iree-compile')}",
         "compiler=${IREE_COMPILE:-$compiler}",
         'fail() { printf "%s\\n" "$1" >&2; exit "${2:-1}"; }',
         "rm -rf out && mkdir out",
     ]
-    if "memory limit" in outcome.message and origin.memory_limit:
-        lines.append(f"ulimit -d {origin.memory_limit // 1024}")
+    if "memory limit" in outcome.message and conditions.memory_limit:
+        lines.append(f"ulimit -d {conditions.memory_limit // 1024}")
     if outcome.stage is Stage.IR:
         lines += _pattern_steps(failure, files)
     else:
@@ -47,21 +47,18 @@ def script_files(failure: Failure, calls: Sequence[Stored]) -> dict[str, str]:
 def _limited(failure: Failure, command: str, *stages: Stage) -> str:
     if failure.outcome.verdict is not Verdict.TIMEOUT or failure.outcome.stage not in stages:
         return command
-    seconds = f"{failure.origin.timeout:g}"
+    seconds = f"{failure.conditions.timeout:g}"
     return f'timeout {seconds} {command} || fail "failed, or did not finish within {seconds} s" $?'
 
 
 def _compile(failure: Failure, *more_flags: str) -> str:
-    flags = shlex.join([*failure.origin.flags, *more_flags])
+    flags = shlex.join([*failure.conditions.flags, *more_flags])
     return _limited(failure, f'"$compiler" module.mlir {flags} -o out/module.vmfb', Stage.COMPILE)
 
 
 def _pattern_steps(failure: Failure, files: dict[str, str]) -> Iterator[str]:
-    from harness.oracle.ir_patterns import check_file  # needs the filecheck package
-
-    assert failure.trial
-    target = failure.origin.target
-    patterns = [each for each in failure.trial.patterns if each.device in (None, target.name, target.device.name)]
+    target = failure.conditions.target
+    patterns = [each for each in failure.trial.patterns if target.is_called(each.device)]
     patterns = [each for each in patterns if failure.outcome.message.startswith(f"{each.phase}:")]
     yield "filecheck=$(command -v FileCheck || command -v filecheck) || fail 'needs FileCheck on PATH' 127"
     phase = patterns[0].phase
@@ -73,7 +70,7 @@ def _pattern_steps(failure: Failure, files: dict[str, str]) -> Iterator[str]:
         yield f'for file in {sources}; do if [ -f "$file" ]; then cat "$file"; echo; fi; done > out/ir.txt'
         yield "[ -s out/ir.txt ] || fail 'there is no such code for this program on this device'"
     for number, pattern in enumerate(patterns):
-        files[f"pattern{number}.txt"] = check_file(pattern.text)
+        files[f"pattern{number}.txt"] = pattern.text
         yield f'"$filecheck" pattern{number}.txt < out/ir.txt'
 
 
@@ -90,8 +87,7 @@ def operand(entry: Stored, file: str | None = None) -> str:
 
 
 def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str]) -> Iterator[str]:
-    assert failure.trial
-    target, last = failure.origin.target, calls[-1]
+    target, last = failure.conditions.target, calls[-1]
     uri = target.device.driver + ("" if target.index is None else f"://{target.index}")
     run = ["iree-run-module", f"--device={uri}", "--module=out/module.vmfb"]
     if len(calls) > 1:

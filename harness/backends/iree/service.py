@@ -84,8 +84,12 @@ class RuntimeService:
         results = loaded.invoke(function, loaded.arguments(inputs))
         return [to_host(loaded.device, results.get_as_object(i, rt.HalBufferView)) for i in range(len(results))]
 
-    def time_call(self, slot: str, function: str, inputs: list[np.ndarray], budget: float) -> dict[str, float]:
+    def time_call(
+        self, slot: str, function: str, inputs: list[np.ndarray], budget: float, whole: bool
+    ) -> dict[str, float]:
         """By metric. An invocation returns only when the device is done, so it needs no further wait."""
+        if whole:
+            return self._time_round_trip(slot, function, inputs, budget)
         loaded = self._loaded[slot]
         arguments = loaded.arguments(inputs)
         results = loaded.invoke(function, arguments)
@@ -97,7 +101,7 @@ class RuntimeService:
             "download_seconds": steady_seconds(lambda: [to_host(loaded.device, view) for view in views], budget / 10),
         }
 
-    def time_round_trip(self, slot: str, function: str, inputs: list[np.ndarray], budget: float) -> dict[str, float]:
+    def _time_round_trip(self, slot: str, function: str, inputs: list[np.ndarray], budget: float) -> dict[str, float]:
         """The mean of whole calls, transfers included. A total of many calls has the slow ones in it too."""
         # Until a large block has been freed, as it soon is in any application, glibc gives every result's pages back
         # to the system, and faulting them in again can cost more than the call.

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from harness.core import dtypes
+from harness.core.errors import Unsupported
 
 _LENGTH = struct.Struct("<Q")
 _BLOB = "$blob"
@@ -75,6 +76,8 @@ def serve(service: object) -> None:
             return
         try:
             reply = {"value": getattr(service, request["method"])(**request["arguments"])}
+        except Unsupported as error:
+            reply = {"unsupported": str(error)}
         except Exception as error:
             reply = {"error": str(error) or repr(error), "log": traceback.format_exc()}
         del request

@@ -14,7 +14,7 @@ from typing import Any
 
 from harness.backends.process import wire
 from harness.backends.process.child import Child, Limits
-from harness.core.errors import StageError
+from harness.core.errors import StageError, Unsupported
 from harness.core.outcome import Stage, Verdict
 
 _PACKAGE_PARENT = str(Path(__file__).parents[3])
@@ -46,7 +46,7 @@ class Worker:
             channel, theirs = socket.socketpair()
             with theirs:
                 command = [sys.executable, "-P", "-c", _LAUNCH, str(theirs.fileno()), _PACKAGE_PARENT, self._module]
-                env = {**os.environ, "OPENBLAS_NUM_THREADS": "1", **self._env}
+                env = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu", **self._env}
                 child = Child(self._title, command, pass_fds=[theirs.fileno()], env=env)
             channel.setblocking(False)
             self._link, self._pid = (child, channel), None
@@ -64,6 +64,8 @@ class Worker:
         except BaseException:
             self.close()
             raise
+        if "unsupported" in reply:
+            raise Unsupported(reply["unsupported"]).at(stage)
         if "error" in reply:
             raise StageError(Verdict.ERROR, stage, reply["error"].strip()[:2000], reply["log"])
         return reply["value"]

@@ -26,7 +26,7 @@ def default_export_name(class_name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     """An exported function."""
 
     export_name: str
@@ -47,7 +47,7 @@ def is_described(kernel: Kernel) -> bool:
     return not parameters or any(_is_description(each.default) for each in parameters)
 
 
-def entry_of(owner: str, name: str, member: Any) -> Entry:
+def entry_of(owner: str, name: str, member: Any) -> EntryPoint:
     is_method, function = inspect.isfunction(member), getattr(member, "__func__", member)
     whole = inspect.signature(function)
     parameters = list(whole.parameters.values())
@@ -71,7 +71,7 @@ def entry_of(owner: str, name: str, member: Any) -> Entry:
             )
         else:
             run_time.append(parameter)
-    return Entry(name, function, is_method, inspect.Signature(run_time), static)
+    return EntryPoint(name, function, is_method, inspect.Signature(run_time), static)
 
 
 def _line_to_write(name: str, parameters: list[inspect.Parameter], is_method: bool, static: Any) -> str:
@@ -96,7 +96,7 @@ def members(cls: type) -> dict[str, Any]:
     return {name: value for base in bases for name, value in vars(base).items() if not name.endswith("__")}
 
 
-def entries(cls: type) -> dict[str, Entry]:
+def entries(cls: type) -> dict[str, EntryPoint]:
     found = {}
     for name, member in members(cls).items():
         is_function = inspect.isfunction(member) or isinstance(member, staticmethod)

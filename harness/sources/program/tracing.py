@@ -17,7 +17,7 @@ from harness.core.shape import size_names
 from harness.core.spec import Spec
 from harness.ir.interface import adapt
 from harness.sources.program.declaring import NUMBERS, ProgramError, has_type, loaded
-from harness.sources.program.layout import Entry, Layout, Slot, dims_of, dtype_of
+from harness.sources.program.layout import EntryPoint, Layout, Slot, dims_of, dtype_of
 from harness.sources.tracing.binding import Binding
 
 FRAME = "__harness_frame__"  # in the __dict__ of the instance that a method gets as self
@@ -151,7 +151,7 @@ def store_global(global_value: Any, new_value: Any) -> None:
 class PureMethod:
     """`binding` takes the values of `reads` and then the arguments, and gives the result and the values of `writes`."""
 
-    entry: Entry
+    entry: EntryPoint
     binding: Binding
     reads: tuple[Slot, ...]
     writes: tuple[Slot, ...]
@@ -162,7 +162,7 @@ class PureMethod:
     touched: frozenset[str]  # the class's attributes that it uses
 
 
-def trace_method(cls: type, layout: Layout, entry: Entry) -> PureMethod:
+def trace_method(cls: type, layout: Layout, entry: EntryPoint) -> PureMethod:
     title, names = f"{cls.__name__}.{entry.export_name}", list(entry.signature.parameters)
     defaults = loaded(tuple(each.default for each in entry.signature.parameters.values()))
     paths, in_tree = jax.tree_util.tree_flatten_with_path(defaults)
@@ -217,7 +217,7 @@ class _Binding(Binding):
         return jax.enable_x64(True) if self.wide else super().precision()
 
 
-def _run(cls: type, entry: Entry, frame: Frame, arguments: dict[str, Any]) -> Any:
+def _run(cls: type, entry: EntryPoint, frame: Frame, arguments: dict[str, Any]) -> Any:
     instance: Any = object.__new__(cls)
     vars(instance)[FRAME] = frame
     parameters = entry.signature.parameters

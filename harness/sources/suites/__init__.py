@@ -1,10 +1,11 @@
-"""Turns outside test programs into subjects for the engine."""
+"""Turns outside test programs into subjects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.errors import UsageError, unknown_name
-from harness.core.trial import Subject
+from harness.sources.subject import Subject
 
 SHIPPED_RULES = Path(__file__).with_name("known_issues.toml")
 
@@ -46,3 +47,12 @@ class Suite:
         from harness.sources.suites.jax_primitives import primitive_subjects
 
         return primitive_subjects()
+
+
+def named_suites(texts: Sequence[str], start: Path) -> dict[str, Suite]:
+    """By node id."""
+    suites: dict[str, Suite] = {}
+    for suite in dict.fromkeys(Suite.parse(text, start) for text in texts):
+        number = 1 + sum(each.kind == suite.kind for each in suites.values())
+        suites[f"suite-{suite.kind}" + (f"-{number}" if number > 1 else "")] = suite
+    return suites

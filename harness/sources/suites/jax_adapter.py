@@ -11,7 +11,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from harness.core.errors import UsageError
+from harness.core.errors import UsageError, missing_extra
 
 _MODULE = "jax._src.internal_test_util.test_harnesses"
 
@@ -35,6 +35,8 @@ def primitives() -> list[Primitive]:
         if not found:
             raise ImportError("its table is empty")
     except (ImportError, AttributeError, TypeError) as error:
+        if getattr(error, "name", None) == "absl":
+            raise missing_extra("--suite jax", "absl-py", "suites") from None
         raise UsageError(
             f"--suite jax reads the private module {_MODULE}, which is not as expected in jax {jax.__version__}: "
             f"{error}. Install a jax from constraints.txt, or update harness/sources/suites/jax_adapter.py"

@@ -2,7 +2,6 @@
 
 import functools
 import zlib
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +11,11 @@ import numpy as np
 from harness.core import dtypes
 from harness.core.case import Case
 from harness.core.errors import StageError
-from harness.core.outcome import Outcome, Stage, Verdict
-from harness.core.trial import Call, Subject, Trial
+from harness.core.outcome import Stage, Verdict
+from harness.core.trial import Ambiguity, Call, Form
 from harness.core.variant import Variant
-from harness.ir.ill_defined import why_ill_defined
-from harness.oracle.not_unique import by_selected_values, not_comparable, why_not_unique
-from harness.run.engine import Engine
-from harness.sources.cases import case_trial
-from harness.sources.suites.evidence import for_a_suite
+from harness.sources.cases import export_case
+from harness.sources.subject import Context, Draft, Subject
 from harness.sources.suites.jax_adapter import Primitive, primitives
 
 
@@ -27,17 +23,17 @@ def primitive_subjects() -> list[Subject]:
     return [
         Subject(
             primitive.name,
-            functools.partial(_trial, primitive),
+            functools.partial(_export, primitive),
             tags={"suite": "jax", "group": primitive.group, "dtype": dtypes.short_name(primitive.dtype)},
         )
         for primitive in primitives()
     ]
 
 
-def _trial(primitive: Primitive, engine: Engine) -> Trial:
+def _export(primitive: Primitive, context: Context) -> Draft:
     if primitive.unimplemented:
         raise StageError(Verdict.SKIPPED, Stage.REFERENCE, f"JAX does not implement it: {primitive.unimplemented}")
-    random = np.random.RandomState([zlib.crc32(primitive.name.encode()), engine.settings.seed % 2**32])
+    random = np.random.RandomState([zlib.crc32(primitive.name.encode()), context.seed % 2**32])
     with jax.enable_x64(dtypes.needs_x64(primitive.dtype)):
         arguments = jax.tree.map(_as_jax_would_take_it, tuple(primitive.make_arguments(random)))
     keys = [_is_key(argument) for argument in arguments]
@@ -48,16 +44,16 @@ def _trial(primitive: Primitive, engine: Engine) -> Trial:
         )
         return jax.tree.map(_key_as_data, results)
 
-    trial = case_trial(Case(function, jax.tree.map(_key_as_data, arguments)), Variant(), engine)
-
-    def doubt() -> Outcome | None:
-        inputs: Sequence[np.ndarray] = trial.calls()[0].inputs
-        return not_comparable(why_ill_defined(trial.module) or why_not_unique(trial.module, inputs))
+    draft = export_case(Case(function, jax.tree.map(_key_as_data, arguments)), Variant(), context)
 
     def calls() -> list[Call]:
-        return [by_selected_values(call) if primitive.group == "approx_top_k" else call for call in trial.calls()]
+        return [_by_selected_values(call) if primitive.group == "approx_top_k" else call for call in draft.calls()]
 
-    return for_a_suite(replace(trial, calls=calls, doubt=doubt))
+    return Draft(replace(draft.trial, ambiguity=Ambiguity.SKIP, needs_elements=True), calls)
+
+
+def _by_selected_values(call: Call) -> Call:
+    return replace(call, paths=(call.paths[0], "result[1] as values", "result[1] is valid"), form=Form.SELECTED)
 
 
 def _is_key(value: Any) -> bool:

@@ -11,17 +11,10 @@ import numpy as np
 from harness.core import dtypes
 from harness.core.errors import UsageError
 from harness.core.inputs import MAX_INPUT_BYTES
-from harness.core.outcome import Outcome, Stage
-from harness.core.trial import Allowances, Call, Subject, Trial
+from harness.core.trial import Ambiguity, Call, Trial, result_paths
 from harness.ir import mlir
-from harness.ir.ill_defined import why_ill_defined
 from harness.ir.interface import Interface, as_array
-from harness.ir.resizing import specialised
-from harness.oracle.not_unique import not_comparable, why_not_unique
-from harness.run.engine import Engine
-from harness.sources.cases import once
-from harness.sources.guard import user_code
-from harness.sources.suites.evidence import for_a_suite
+from harness.sources.subject import Context, Draft, Subject
 from harness.sources.suites.stablehlo_checks import Check, Lifted, lift
 
 MAX_MODULE_BYTES = 32 * 2**20
@@ -51,10 +44,10 @@ def _subject(file: Path, relative: Path, has_twin: bool) -> Subject:
         "dtype": dtypes.short_name(np.dtype(typed[1])) if typed and typed[1] in np.sctypeDict else "other",
     }
     label = "-".join([*relative.parts[:-1], *([file.suffix[1:]] if has_twin else [])])
-    return Subject(file.stem, functools.partial(_trial, file), label, tags=tags)
+    return Subject(file.stem, functools.partial(_export, file), label, tags=tags)
 
 
-def _trial(file: Path, engine: Engine) -> Trial:
+def _export(file: Path, context: Context) -> Draft:
     lifted = lift(_read(file), file.name)
     if not lifted.expected:
         lifted = _with_arrays_beside(file, lifted)
@@ -62,24 +55,10 @@ def _trial(file: Path, engine: Engine) -> Trial:
     def calls() -> list[Call]:
         if not lifted.expected:
             return []
-        stated = lifted.allowances()
+        call = Call(lifted.inputs, result_paths(len(lifted.expected)), lifted.expected, stated=lifted.allowances())
+        return [replace(call, allowed=call.stated) if mlir.is_quantized(lifted.module) else call]  # XLA cannot run it
 
-        def allowances() -> Allowances:
-            """Exact where the file says so. Elsewhere the file's bound, or ours if rounding alone can exceed that."""
-            if all(bound is None for bound in stated) or mlir.is_quantized(lifted.module):  # XLA cannot run those
-                return stated
-            with user_code(Stage.REFERENCE, engine.settings.timeout):
-                module = specialised(lifted.module, [each.shape for each in lifted.inputs])
-            ours = engine.reference.allowances(module, lifted.inputs, lifted.expected)
-            return [b if b is None or o is None else np.maximum(b, o) for b, o in zip(stated, ours, strict=True)]
-
-        paths = tuple(f"result[{i}]" for i in range(len(lifted.expected)))
-        return [Call(lifted.inputs, lifted.expected, paths, once(allowances), sufficient=stated)]
-
-    def doubt() -> Outcome | None:
-        return not_comparable(why_ill_defined(lifted.module) or why_not_unique(lifted.module, lifted.inputs))
-
-    return for_a_suite(Trial(lifted.module, once(calls), doubt=doubt))
+    return Draft(Trial(lifted.module, ambiguity=Ambiguity.SKIP, needs_elements=True), calls)
 
 
 def _read(file: Path) -> bytes:

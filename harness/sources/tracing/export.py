@@ -1,7 +1,7 @@
 """Traces a bound function into StableHLO: portable for IREE, and as JAX itself would run it on the CPU."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,7 @@ class Export:
     binding: Binding  # as traced: its static values may have been made hashable
     text: str
     out_tree: Any
-    located: Callable[[], str]
+    located: str
 
 
 def symbolic_sizes(names: Sequence[str], constraints: Sequence[str], fixed: Mapping[str, int]) -> dict[str, Any]:
@@ -83,11 +83,12 @@ def export_as_bound(binding: Binding, sizes: Mapping[str, Any]) -> Export:
             checks = [jax.export.DisabledSafetyCheck.custom_call(target) for target in set(targets)]
             exporter = jax.export.export(_jitted(binding), platforms=("cpu",), disabled_checks=checks)
             exported = exporter(*binding.abstract(sizes))
-    with mlir.parsed(exported.mlir_module(), may_grow=False) as module:
+    located = exported.mlir_module()
+    with mlir.parsed(located, may_grow=False) as module:
         if COMPOSITE.encode() in exported.mlir_module_serialized:
             constants.check(module)
         constants.keep_function_names(module)
-        return Export(binding, mlir.to_text(module), exported.out_tree, exported.mlir_module)
+        return Export(binding, mlir.to_text(module), exported.out_tree, located)
 
 
 def lower_for_cpu(binding: Binding, sizes: Mapping[str, Any], locations: bool = False) -> str:

@@ -19,9 +19,7 @@ from jax.interpreters import mlir as lowering
 from harness.core.errors import UsageError
 from harness.core.values import fit
 from harness.ir import mlir
-
-COMPOSITE = "harness.named_constant"
-VERSION = 1
+from harness.ir.constants import COMPOSITE, VERSION
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,9 +8,10 @@ import numpy as np
 from harness.core.advice import Strategy
 from harness.core.errors import StageError, UsageError
 from harness.core.timing import steady_seconds
+from harness.oracle.forms import cut
 from harness.tools.advisor.arithmetic import best_edges
 from harness.tools.advisor.jobs import ROUNDS, Workbench
-from harness.tools.advisor.padding import cut, pad, why_padding_fails
+from harness.tools.advisor.padding import pad, why_padding_fails
 
 _MEASURED_BUCKETS = 5
 _RUN_ROUNDS = 12  # all of a bucket's calls are predicted from this one length

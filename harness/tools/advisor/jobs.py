@@ -7,16 +7,15 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from harness.backends.iree.compiler import Artifact
-from harness.backends.iree.profile import compile_counting
-from harness.core.errors import StageError
+from harness.core.outcome import Verdict
 from harness.core.target import Target
-from harness.core.trial import Call, Subject, Trial
+from harness.core.timing import Stopwatch
+from harness.core.trial import Call, Trial
 from harness.ir.merging import with_prefix
 from harness.run.engine import Engine
-from harness.tools.advisor.padding import padded_call
+from harness.sources.subject import Subject
+from harness.tools.advisor.padding import padded_call, settled_calls
 from harness.tools.advisor.workload import Workload
-from harness.tools.bench.timing import time_export, time_runs
 
 ROUNDS = 3
 
@@ -32,7 +31,7 @@ class Job:
     compiles: int = 1
     problem: str | None = None
     executables: int | None = None
-    _built: tuple[Trial, Artifact] | None = None
+    _trial: Trial | None = None
     _builds: list[float] = field(default_factory=list)
     _loads: list[float] = field(default_factory=list)
     _calls: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
@@ -50,34 +49,35 @@ class Job:
     def sample(self, engine: Engine, target: Target) -> None:
         if self.problem:
             return
-        try:
-            if len(self._builds) < self.compiles:
-                self._build(engine, target)
-            self._run(engine, target)
-        except StageError as error:
-            failure = error.outcome
-            self.problem = f"{failure.verdict} at {failure.stage}: {'; '.join(failure.message.splitlines()[:2])[:300]}"
+        is_due, exporting = len(self._builds) < self.compiles, 0.0
+        if is_due:
+            self._trial, exporting = self._exported(engine)
+        assert self._trial
+        checked = [(length, call) for length, calls in self.calls().items() for call in calls]
+        trial = replace(self._trial, calls=tuple(replace(call, sizes={"length": n}) for n, call in checked))
+        outcome = engine.judge(trial, target, Stopwatch(whole=True, counts=True))
+        if outcome.verdict is not Verdict.PASS or not outcome.artifact:
+            self.problem = f"{outcome.verdict} at {outcome.stage}: {'; '.join(outcome.message.splitlines()[:2])[:300]}"
+            return
+        if is_due:
+            figures = outcome.artifact.figures
+            self._builds.append(exporting + figures.get("compile_seconds", 0.0))
+            self._trial = replace(self._trial, artifact=outcome.artifact)
+            self.executables = int(figures["executables"]) if "executables" in figures else None
+        self._loads.append(outcome.timings[0].get("load_seconds", 0.0))
+        for number, figures in outcome.timings.items():
+            self._calls[checked[number][0]].append(figures["call_seconds"])
 
-    def _build(self, engine: Engine, target: Target) -> None:
-        trials, seconds = zip(*(time_export(engine, subject) for subject in self.subjects), strict=True)
+    def _exported(self, engine: Engine) -> tuple[Trial, float]:
+        """All its subjects in one module, and the seconds that this took."""
+        trials, seconds = zip(*map(engine.trials.timed_export, self.subjects), strict=True)
+        if failed := [trial for trial in trials if not trial.module]:
+            return failed[0], 0.0
         started, module = time.perf_counter(), trials[0].module
         if len(trials) > 1:
             module = "".join(with_prefix(trial.module, member_prefix(i)) for i, trial in enumerate(trials))
-        merging = time.perf_counter() - started
-        limits = engine.settings.limits(engine.settings.limits(trials[0].timeout).seconds * len(trials))
-        artifact, counts = compile_counting(engine.compiler, module, target, limits)
-        assert artifact.cost is not None
-        self._builds.append(sum(seconds) + merging + artifact.cost.wall_seconds)
-        self._built, self.executables = (trials[0], artifact), counts.get("executables")
-
-    def _run(self, engine: Engine, target: Target) -> None:
-        assert self._built is not None
-        (trial, artifact), by_length = self._built, self.calls()
-        checked = replace(trial, calls=lambda: [call for calls in by_length.values() for call in calls])
-        runs = time_runs(engine, checked, target, artifact, [calls[0] for calls in by_length.values()], whole=True)
-        self._loads.append(runs[0]["load_seconds"])
-        for length, figures in zip(by_length, runs, strict=True):
-            self._calls[length].append(figures["call_seconds"])
+        timeout = engine.settings.limits(trials[0].timeout).seconds * len(trials)
+        return Trial(module, timeout=timeout), sum(seconds) + time.perf_counter() - started
 
 
 class Workbench:
@@ -89,7 +89,7 @@ class Workbench:
 
     def _reference_calls(self, length: int) -> list[Call]:
         label = f"{self.workload.size}={length}"
-        calls = self.engine.trial(self.workload.at(length)).calls()
+        calls = settled_calls(self.engine, self.workload.at(length))
         return [replace(call, label=f"{label}, {call.label}".rstrip(", ")) for call in calls]
 
     def static_job(self, length: int, edge: int, compiles: int) -> Job:

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from harness.core.errors import StageError
+from harness.core.outcome import Stage, Verdict
 from harness.core.spec import Spec
-from harness.core.trial import Call
-from harness.oracle.numerics import compare_call
+from harness.core.trial import Arrays, Call, Form, Trial
 from harness.run.engine import Engine
+from harness.sources.subject import Subject
 from harness.tools.advisor.workload import Workload
-
-Arrays = Sequence[np.ndarray]
 
 
 def pad(arrays: Arrays, like: Arrays) -> tuple[np.ndarray, ...]:
@@ -22,14 +22,18 @@ def pad(arrays: Arrays, like: Arrays) -> tuple[np.ndarray, ...]:
     return padded
 
 
-def cut(arrays: Arrays, like: Arrays) -> list[np.ndarray]:
-    return [np.asarray(array[tuple(map(slice, model.shape))]) for array, model in zip(arrays, like, strict=True)]
+def settled_calls(engine: Engine, subject: Subject) -> Sequence[Call]:
+    """With their expected values and allowances. Raises StageError if JAX cannot run the subject."""
+    trial = engine.trials.with_calls(subject)
+    if trial.obstacle:
+        raise StageError.of(trial.obstacle)
+    return engine.oracle.settled(trial, trial.calls).calls
 
 
 def padded_call(call: Call, at_edge: Call, label: str) -> Call:
     """Takes inputs of the edge's shapes, and still expects what the call gives with no padding."""
     inputs = pad(call.inputs, at_edge.inputs)
-    return replace(call, inputs=inputs, canonical=partial(cut, like=call.expected), label=label)
+    return replace(call, inputs=inputs, form=Form.CUT, label=label)
 
 
 def why_padding_fails(engine: Engine, workload: Workload, length: int, edge: int) -> str | None:
@@ -37,17 +41,18 @@ def why_padding_fails(engine: Engine, workload: Workload, length: int, edge: int
 
     Zeros do not change the maximum of typical inputs, so inputs that are all of one sign are tried too.
     """
-    at_edge = engine.trial(workload.at(edge)).calls()[0]
-    assert at_edge.xla_module is not None
+    at_edge = settled_calls(engine, workload.at(edge))[0]
+    if at_edge.reference is None:
+        raise StageError(Verdict.ERROR, Stage.REFERENCE, at_edge.unmeasured or "")
     for sign, inputs in ((0, ""), (-1, " of negative inputs"), (1, " of positive inputs")):
-        for call in engine.trial(workload.with_specs(partial(_signed, sign=sign)).at(length)).calls():
+        for call in settled_calls(engine, workload.with_specs(partial(_signed, sign=sign)).at(length)):
             where = f"{workload.size}={length}{inputs} padded to {edge}"
             try:
                 padded = padded_call(call, at_edge, where)
             except ValueError:
                 return f"padding cannot work: an argument shrinks as {workload.size} grows"
-            outputs = engine.reference.evaluate(at_edge.xla_module(), padded.inputs, workload.case.timeout)
-            if problem := compare_call(padded, outputs).problem:
+            outputs = engine.oracle.reference.evaluate(at_edge.reference, padded.inputs, workload.case.timeout)
+            if problem := engine.oracle.compare(Trial(at_edge.reference), padded, outputs).problem:
                 mask = workload.case.mask
                 fix = f"in spite of the mask {mask!r}" if mask else "unless the case supplies a mask (mask=)"
                 return f"padding changes the answer, {fix}. At {where}, {'; '.join(problem.splitlines()[:2])}"

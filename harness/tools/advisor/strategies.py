@@ -81,7 +81,7 @@ class Advisor:
         if not case.constraints:
             return None
         forward = replace(self._workload, case=replace(case, grad=False)).dynamic(self._lengths[:1])
-        interface, variant = Interface(self._bench.engine.trial(forward).module), case.variants()[0]
+        interface, variant = Interface(self._bench.engine.trials.without_calls(forward).module), case.variants()[0]
         binding = bind(case.function, case.arguments, variant.static)
         for length in self._lengths:
             try:

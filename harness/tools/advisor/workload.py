@@ -1,6 +1,5 @@
 """A case with one size left to vary, and the lengths at which the user calls it."""
 
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +9,12 @@ import jax
 import numpy as np
 
 from harness.core.case import Case
-from harness.core.declaration import DECLARATIONS
 from harness.core.errors import UsageError, unknown_name
 from harness.core.spec import Spec
-from harness.core.trial import Subject
-from harness.sources.case_files import SHIPPED_CASES, import_case_file
+from harness.sources.case_files import SHIPPED_CASES, import_case_file, import_problem
 from harness.sources.cases import case_subjects
-from harness.sources.guard import describe
+from harness.sources.declared import declarations_of
+from harness.sources.subject import Subject
 from harness.sources.tracing.binding import match_parameters
 
 
@@ -63,13 +61,11 @@ def find_cases(where: str) -> tuple[str, list[Case]]:
     try:
         module = import_case_file(path.absolute())
     except (Exception, SystemExit) as error:
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path.absolute())]
-        raise UsageError(f"cannot import {file}{f':{lines[-1]}' if lines else ''}: {describe(error)}") from None
-    cases = {
-        attribute: declared
-        for attribute, value in vars(module).items()
-        if (declared := [each for each in getattr(value, "__dict__", {}).get(DECLARATIONS, ()) if type(each) is Case])
+        raise UsageError(import_problem(path.absolute(), error)) from None
+    declared = {
+        name: [each for each in declarations_of(value) if type(each) is Case] for name, value in vars(module).items()
     }
+    cases = {name: found for name, found in declared.items() if found}
     if (name := name.partition("[")[0]) not in cases:
         raise unknown_name("case", name, cases)
     return name, cases[name]

@@ -1,24 +1,28 @@
-"""Benchmarks the variants of a case together, a round at a time, so that drift falls on all of them alike."""
+"""Benchmarks the variants and configs of a case together, a round at a time, so that drift falls on all alike."""
 
 import heapq
 import random
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.backends.iree.compiler import Compiler
-from harness.backends.iree.profile import Profile, profile
+from harness.core.artifact import Figures, Profile
 from harness.core.benchmark import Series
+from harness.core.config import Config
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Verdict
 from harness.core.target import Target
-from harness.core.trial import Call, Subject, Trial
+from harness.core.timing import Stopwatch
+from harness.core.trial import Call, Trial
 from harness.run.engine import Engine
-from harness.tools.bench import timing
+from harness.run.listing import Listing
+from harness.sources.subject import Subject
 
 PAIRED_ROUNDS = 12
 COSTLIEST_PASSES = 8
+_YARDSTICK_STEPS = 400_000
 
 _Key = tuple[str, str, tuple[tuple[str, Any], ...]]  # metric, part, dynamic sizes
 
@@ -27,99 +31,128 @@ _Key = tuple[str, str, tuple[tuple[str, Any], ...]]  # metric, part, dynamic siz
 class Measurement:
     outcome: Outcome
     series: tuple[Series, ...] = ()
-    baseline: tuple[Series, ...] = ()
-    baseline_problem: str | None = None
+    paired: tuple[Series, ...] = ()  # the other side of a paired run
+    paired_problem: str | None = None
 
 
 @dataclass
 class _Side:
-    """One compiler's samples for one variant."""
+    """The samples of one variant on one target."""
 
-    compiler: Compiler
+    target: Target
     samples: dict[_Key, list[float]] = field(default_factory=lambda: defaultdict(list))
-    profile: Profile = field(default_factory=lambda: Profile({}, {}, {}))
+    profile: Profile = field(default_factory=Profile)
     failure: Outcome | None = None
 
-    def add(self, figures: Mapping[str, float], call: Call | None = None) -> None:
+    def add(self, figures: Figures, call: Call | None = None) -> None:
         part = call.function if call and call.function != "main" else ""
         for metric, value in figures.items():
             self.samples[metric, part, tuple(call.sizes.items()) if call else ()].append(value)
 
 
 @dataclass
-class _Entry:
+class _Timed:
+    """One variant, with a side for each of its targets."""
+
     subject: Subject
     trial: Trial
-    calls: list[Call]  # empty if nothing can run
-    sides: list[_Side]  # the run's own compiler, then any baseline
+    own: dict[str, _Side] = field(default_factory=dict)  # by node id
+    paired: dict[str, _Side] = field(default_factory=dict)
+
+    @property
+    def sides(self) -> list[_Side]:
+        return [side for name, own in self.own.items() for side in (own, self.paired.get(name)) if side]
 
 
 def measure(
-    engine: Engine, subjects: Mapping[str, Subject], target: Target, rounds: int, baseline: Compiler | None = None
+    engine: Engine,
+    listings: Sequence[Listing],
+    rounds: int,
+    baseline: Target | None = None,
+    paired: Mapping[str, Config] | None = None,
 ) -> dict[str, Measurement]:
-    """By node id. Each subject is first judged as in any run, and only one that comes through is timed."""
-    outcomes, entries = {}, {}
-    for name, subject in subjects.items():
-        outcome = outcomes[name] = engine.judge(subject, target)
-        if outcome.verdict in (Verdict.PASS, Verdict.COMPILED) and not subject.refusal:
-            trial = engine.trial(subject)
-            calls = timing.timed_calls(trial) if outcome.verdict is Verdict.PASS else []
-            sides = [_Side(compiler) for compiler in (engine.compiler, baseline) if compiler]
-            entries[name] = _Entry(subject, trial, calls, sides)
-    for entry in entries.values():
-        for side in entry.sides:
-            side.profile = _profile(engine, entry.trial, target, side.compiler)
-    order, shuffler = list(entries.values()), random.Random(0)
+    """By node id, for listings on one device. Each is first judged as in any run, and timed only if it comes through.
+
+    `paired` has the config that each of the run's is set against, by name.
+    """
+    outcomes: dict[str, Outcome] = {}
+    variants: dict[Subject, _Timed] = {}
+    for listing in listings:
+        subject, target = listing.subject, listing.target
+        outcomes[listing.id] = engine.judge_subject(subject, target)
+        if outcomes[listing.id].verdict.is_success and not subject.refusal:
+            timed = variants.setdefault(subject, _Timed(subject, engine.trial(subject, target)))
+            timed.own[listing.id] = _Side(target)
+            if paired:
+                timed.paired[listing.id] = _Side(replace(target, config=paired[target.config.name]))
+    order, shuffler = list(variants.values()), random.Random(0)
+    for timed in order:
+        for side in timed.sides:
+            side.profile = _profile(engine, timed.trial, side.target)
     for number in range(rounds):
         shuffler.shuffle(order)
-        for entry in order:
-            if entry.sides[0].failure is None:
-                _sample(engine, entry, target, entry.sides[:: -1 if number % 2 else 1])
-    passes = _costliest([side.profile for entry in order for side in entry.sides])
-    return {
-        name: _measurement(name, entries[name], target, outcome, passes) if name in entries else Measurement(outcome)
-        for name, outcome in outcomes.items()
-    }
+        for timed in order:
+            _sample(engine, timed, baseline, backwards=bool(number % 2))
+    passes = _costliest([side.profile for timed in order for side in timed.sides])
+    measured = {name: _measurement(name, timed, outcomes[name], passes) for timed in order for name in timed.own}
+    return {name: measured.get(name) or Measurement(outcome) for name, outcome in outcomes.items()}
 
 
-def _profile(engine: Engine, trial: Trial, target: Target, compiler: Compiler) -> Profile:
+def _profile(engine: Engine, trial: Trial, target: Target) -> Profile:
     try:
-        return profile(compiler, trial.module, target, engine.settings.limits(trial.timeout))
+        return engine.backends.of(target).profile(trial.module, target, engine.settings.limits(trial.timeout))
     except StageError:  # if more than the timers is at fault, the timed compiles will say so
-        return Profile({}, {}, {})
+        return Profile()
 
 
-def _sample(engine: Engine, entry: _Entry, target: Target, sides: Sequence[_Side]) -> None:
-    """One round. The sides' compiles are back to back, and so are their runs."""
-    own, trial, artifacts = entry.sides[0], entry.trial, {}
-    for position, side in enumerate(sides):
-        try:
-            if side.failure is None:
-                artifacts[position] = side.compiler.compile(trial.module, target, engine.settings.limits(trial.timeout))
-        except StageError as error:
-            side.failure = error.outcome
-    own.add({"yardstick": timing.yardstick()})
-    for position, artifact in artifacts.items():
-        side = sides[position]
-        side.add(timing.compile_figures(artifact))
-        side.samples["artifact_bytes", "", ()] = [len(artifact.binary)]
-        try:
-            runs = timing.time_runs(engine, trial, target, artifact, entry.calls) if entry.calls else []
-        except StageError as error:
-            side.failure = error.outcome
-            continue
-        for number, (call, figures) in enumerate(zip(entry.calls, runs, strict=True)):
-            load = {"load_seconds": figures.pop("load_seconds")}
-            side.add({} if number else load)
+def _sample(engine: Engine, timed: _Timed, baseline: Target | None, backwards: bool) -> None:
+    """One round. The sides follow one another, in an order that alternates."""
+    calls: dict[int, Call] = {}
+    for side in [each for each in timed.sides if each.failure is None][:: -1 if backwards else 1]:
+        outcome = engine.judge(timed.trial, side.target, Stopwatch())
+        if outcome.artifact and outcome.verdict.is_success:
+            _record(side, timed.trial, outcome)
+            calls |= {number: timed.trial.calls[number] for number in outcome.timings}
+        else:
+            side.failure = outcome
+    shared: list[tuple[Figures, Call | None]] = [({"yardstick": _yardstick()}, None)]
+    if not timed.paired:  # JAX and the baseline are the same on both sides of a pair
+        shared.append(({"export_seconds": engine.trials.timed_export(timed.subject)[1]}, None))
+        shared += [(_on_baseline(engine, timed.trial, call, baseline), call) for call in calls.values() if baseline]
+    for side in timed.own.values():
+        for figures, call in shared:
             side.add(figures, call)
-    if len(entry.sides) > 1:
-        return  # JAX and XLA are the same on both sides of a pair
+
+
+def _record(side: _Side, trial: Trial, outcome: Outcome) -> None:
+    assert outcome.artifact
+    side.add(outcome.artifact.figures)
+    del side.samples["artifact_bytes", "", ()][1:]  # it is exact
+    for number, figures in outcome.timings.items():
+        side.add({metric: value for metric, value in figures.items() if metric == "load_seconds" and not number})
+        side.add({metric: value for metric, value in figures.items() if metric != "load_seconds"}, trial.calls[number])
+
+
+def _on_baseline(engine: Engine, trial: Trial, call: Call, baseline: Target) -> Figures:
+    """The program as JAX itself would run it at this call's sizes. Empty if that fails, or depends on state."""
+    if trial.stateful:
+        return {}
     try:
-        own.add({"export_seconds": timing.time_export(engine, entry.subject)[1]})
-    except StageError as error:
-        own.failure = error.outcome
-    for call in entry.calls:
-        own.add(timing.time_xla(engine, trial, call), call)
+        alone = Trial(engine.oracle.module(trial, call), (call,), timeout=trial.timeout, tolerance=trial.tolerance)
+    except StageError:
+        return {}
+    outcome = engine.judge(alone, baseline, Stopwatch(Stopwatch.budget / 2))
+    if outcome.verdict is not Verdict.PASS or not outcome.artifact:
+        return {}
+    return {f"xla_{metric}": value for metric, value in {**outcome.artifact.figures, **outcome.timings[0]}.items()}
+
+
+def _yardstick() -> float:
+    """The seconds of a piece of work that no change to a case, JAX or IREE can alter."""
+    started, value = time.perf_counter(), 1
+    for step in range(_YARDSTICK_STEPS):
+        value = (value * 31 + step) % 65_521
+    return time.perf_counter() - started
 
 
 def _costliest(profiles: Sequence[Profile]) -> set[str]:
@@ -129,34 +162,30 @@ def _costliest(profiles: Sequence[Profile]) -> set[str]:
     }
 
 
-def _measurement(name: str, entry: _Entry, target: Target, outcome: Outcome, passes: set[str]) -> Measurement:
-    subject, (own, *others) = entry.subject, entry.sides
-
-    def series(side: _Side) -> tuple[Series, ...]:
-        samples, found = dict(side.samples), side.profile
-        for metric, count in found.counts.items():
-            if not (subject.dynamic and metric == "transient_bytes"):  # only known at run time
-                samples[metric, "", ()] = [count]
-        for phase, seconds in found.phases.items():
-            samples["phase_seconds", phase, ()] = [round(seconds, 4)]
-        for each in sorted(passes & found.passes.keys(), key=lambda each: -found.passes[each]):
-            samples["pass_seconds", each, ()] = [found.passes[each]]
-        common: dict[str, Any] = {"id": name, "dynamic": subject.dynamic, "declaration": subject.declaration}
-        return tuple(
-            Series(
-                subject.case,
-                target.name,
-                metric,
-                tuple(values),
-                {**subject.variant, **dict(sizes)},
-                part=part,
-                **common,
-            )
-            for (metric, part, sizes), values in samples.items()
-        )
-
+def _measurement(name: str, timed: _Timed, outcome: Outcome, passes: set[str]) -> Measurement:
+    own, other = timed.own[name], timed.paired.get(name)
     if own.failure:
         return Measurement(own.failure)
-    if others and (failure := others[0].failure):
-        return Measurement(outcome, series(own), baseline_problem=failure.signature)
-    return Measurement(outcome, series(own), series(others[0]) if others else ())
+    series = _series(name, timed.subject, own, passes)
+    if other and other.failure:
+        return Measurement(outcome, series, paired_problem=other.failure.signature)
+    return Measurement(outcome, series, _series(name, timed.subject, other, passes) if other else ())
+
+
+def _series(name: str, subject: Subject, side: _Side, passes: set[str]) -> tuple[Series, ...]:
+    samples, profile = dict(side.samples), side.profile
+    for metric, count in profile.counts.items():
+        if not (subject.dynamic and metric == "transient_bytes"):  # only known at run time
+            samples[metric, "", ()] = [count]
+    for phase, seconds in profile.phases.items():
+        samples["phase_seconds", phase, ()] = [round(seconds, 4)]
+    for each in sorted(passes & profile.passes.keys(), key=lambda each: -profile.passes[each]):
+        samples["pass_seconds", each, ()] = [profile.passes[each]]
+    target = side.target
+    common = Series(subject.case, target.device_name, "", (), id=name, config=target.config.name)
+    common = replace(common, dynamic=subject.dynamic, declaration=subject.declaration)
+    return tuple(
+        replace(common, metric=metric, part=part, samples=tuple(values), variant={**subject.variant, **dict(sizes)})
+        for (metric, part, sizes), values in samples.items()
+        if values
+    )

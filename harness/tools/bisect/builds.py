@@ -10,14 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.backends.iree.compiler import MODULE_FILE, Compiler
+from harness.backends.iree.compiler import Compiler
 from harness.backends.iree.devices import SMALLEST_KERNEL
+from harness.backends.iree.diagnostics import MODULE_FILE
 from harness.backends.iree.releases import compiler_in, install_release
 from harness.backends.process.child import run_tool
-from harness.backends.runtime import Runtime, turn_on
+from harness.core.artifact import Artifact
+from harness.core.config import Config
 from harness.core.errors import StageError, UsageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
+from harness.core.timing import Stopwatch
 from harness.core.trial import Call, Trial
 from harness.run.engine import Engine
 from harness.run.settings import Settings
@@ -32,7 +35,7 @@ _OUR_MISUSE = re.compile(r"^(AttributeError|TypeError|ImportError|ModuleNotFound
 _TIMING_SECONDS = 0.1
 
 _ONES = np.ones(4, np.float32)
-_CONTROL = Trial(SMALLEST_KERNEL, lambda: [Call((_ONES,), (2 * _ONES,), ("result",), lambda: [None])])
+_CONTROL = Trial(SMALLEST_KERNEL, (Call((_ONES,), ("result",), (2 * _ONES,), [None]),))
 
 
 class Untestable(Exception):
@@ -42,21 +45,20 @@ class Untestable(Exception):
 @dataclass(frozen=True)
 class Build:
     name: str
-    settings: Settings
-    release: str | None = None  # None: the settings name the compiler, and the runtime is the installed one
+    config: Config
+    release: str | None = None  # None: the config names the compiler, and the runtime is the installed one
 
 
-class Bench:
+class Attempt:
     """A build that is ready for one trial on one device."""
 
     def __init__(self, build: Build, engine: Engine, trial: Trial, target: Target) -> None:
-        self._build, self._engine, self._trial = build, engine, trial
-        self._target = _spelled_for(engine.compiler, target)
-        self._limits = engine.settings.limits(trial.timeout)
+        self._build, self._engine, self._trial, self._target = build, engine, trial, target
+        self._artifact: Artifact | None = None
 
     def outcome(self) -> Outcome:
         """Raises Untestable."""
-        outcome = self._engine.check(self._trial, self._target)
+        outcome = self._engine.judge(self._trial, self._target)
         if outcome.stage is Stage.REFERENCE or outcome.verdict is Verdict.SKIPPED:
             raise Untestable(outcome.message)
         if outcome.verdict.is_failure:
@@ -73,16 +75,22 @@ class Bench:
         if outcome.stage in (Stage.LOAD, Stage.RUN) and (found := _OUR_MISUSE.search(outcome.log)):
             raise Untestable(f"its runtime has another Python interface: {found[0]}")
         if self._build.release or outcome.stage is Stage.LOAD:
-            control = self._engine.check(_CONTROL, self._target)
+            control = self._engine.judge(_CONTROL, self._target)
             if control.verdict.is_failure:
                 raise Untestable(f"it fails on a single addition too: {control.message}")
 
     def _parse_error(self) -> str | None:
         with tempfile.TemporaryDirectory(prefix="harness-") as folder:
             (source := Path(folder, MODULE_FILE)).write_text(self._trial.module, encoding="utf-8")
-            command = [str(self._engine.compiler.path), str(source), "--compile-to=start", "-o", os.devnull]
+            command = [
+                str(Compiler(self._target.config.compiler).path),
+                str(source),
+                "--compile-to=start",
+                "-o",
+                os.devnull,
+            ]
             try:
-                _, log = run_tool("the compiler", command, Stage.COMPILE, self._limits)
+                _, log = run_tool("the compiler", command, Stage.COMPILE, self._engine.settings.limits())
             except StageError:
                 return None
         # Newer compilers refuse to stop so early, but only once they have parsed the module.
@@ -90,35 +98,31 @@ class Bench:
         return found[1][:200] if found else None
 
     def seconds(self, metric: str) -> float:
-        """One sample. For a run it is the sum over the trial's calls."""
-        engine, module, target = self._engine, self._trial.module, self._target
-        try:
-            if metric == "compile_seconds":
-                cost = engine.compiler.compile(module, target, self._limits).cost
-                assert cost
-                return cost.wall_seconds
-            with turn_on(target):
-                engine.runtime.load(target, engine.builder.build(module, target, self._limits).binary, self._limits)
-                calls = self._trial.calls()
-                budget = _TIMING_SECONDS / len(calls)
-                return sum(engine.runtime.time_call(c.function, c.inputs, self._limits, budget)[metric] for c in calls)
-        except StageError as error:
-            raise Untestable(f"it cannot be timed: {error}") from None
+        """One sample. For a run it is the sum over the trial's timed calls."""
+        if metric == "compile_seconds":
+            trial, target = self._trial, replace(self._target, absence="only its compile is timed")
+        else:
+            trial, target = replace(self._trial, artifact=self._artifact), self._target
+        outcome = self._engine.judge(trial, target, Stopwatch(_TIMING_SECONDS / max(len(trial.calls), 1)))
+        if not outcome.artifact or not outcome.verdict.is_success:
+            raise Untestable(f"it cannot be timed: {outcome.signature}")
+        self._artifact = outcome.artifact
+        return sum(figures[metric] for figures in outcome.timings.values() or [outcome.artifact.figures])
 
 
 @contextlib.contextmanager
-def opened(build: Build, trial: Trial, target: Target) -> Iterator[Bench]:
+def opened(build: Build, trial: Trial, target: Target, settings: Settings) -> Iterator[Attempt]:
     """Raises Untestable."""
+    config = build.config
     try:
-        folder = install_release(build.release) if build.release else None
-        engine = Engine(replace(build.settings, compiler=compiler_in(folder)) if folder else build.settings)
+        if build.release:
+            folder = install_release(build.release)
+            config = replace(config, compiler=str(compiler_in(folder)), runtime=str(folder))
+        target = _spelled_for(Compiler(config.compiler), replace(target, config=config))
     except UsageError as error:
         raise Untestable(f"it cannot be installed: {error}" if build.release else str(error)) from None
-    if folder:
-        paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
-        engine.runtime = Runtime({"PYTHONPATH": os.pathsep.join(paths)})
-    with engine:
-        yield Bench(build, engine, trial, target)
+    with Engine(settings) as engine:
+        yield Attempt(build, engine, trial, target)
 
 
 def _spelled_for(compiler: Compiler, target: Target) -> Target:

@@ -1,33 +1,38 @@
 """Does everything to a case that needs JAX or the compiler, and puts the rest into a bundle."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import harness
-from harness.core.errors import StageError
+from harness.core.errors import StageError, UsageError
 from harness.core.machine import cpu_features
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.result import Result
 from harness.core.target import Target
-from harness.core.trial import Subject, Trial
-from harness.oracle.known_issues import Rule, with_rules
-from harness.run.engine import Engine
-from harness.run.reproducer import failure_of, origin_of, reproducer_files
+from harness.core.trial import Trial
+from harness.oracle.known_issues import with_rules
+from harness.run.listing import Listing
+from harness.run.reproducer import conditions_of, failure_of, reproducer_files
+from harness.run.setup import Setup
+from harness.sources.subject import Subject
 from harness.store.bundles import BundleWriter
-from harness.store.trials import store_call
+from harness.store.failures import store_conditions
+from harness.store.trials import store_trial
 
 _PACKAGE = Path(harness.__file__).parent
-_CARRIED = ("core", "oracle", "backends", "store", "run", "tools", "cli")
+_LEFT_BEHIND = ("api", "cases", "plugin", "report")
 
 
 class Bundler:
-    def __init__(self, writer: BundleWriter, engine: Engine) -> None:
-        self._writer, self._engine = writer, engine
+    def __init__(self, writer: BundleWriter, setup: Setup) -> None:
+        self._writer, self._setup, self._engine = writer, setup, setup.engine
         self._entries: list[dict[str, Any]] = []
         self._targets: dict[str, Target] = {}
         self.runnable = 0
+        for target in (each for each in setup.targets if each.device.control):
+            raise UsageError(f"{target.device_name} needs JAX, which a bundle's host lacks; choose an IREE device")
 
     def add_result(self, result: Result, target: Target, **more: Any) -> Result:
         """One that is settled here: a replay only copies it."""
@@ -35,74 +40,63 @@ class Bundler:
         self._entries.append({"result": result.to_json(), **more})
         return result
 
-    def add(
-        self, subject: Subject, target: Target, rules: Sequence[Rule], result_of: Callable[[Outcome], Result]
-    ) -> Result:
-        """Returns the result so far, which is `compiled` for a case that is left for the replay to run."""
-        engine, elsewhere = self._engine, replace(target, absence="it is bundled for another machine")
-        outcome = engine.judge(subject, elsewhere)
-        node_id = result_of(outcome).id
-        if outcome.verdict is Verdict.COMPILED:
-            try:
-                if reason := self._why_not_portable(subject):
-                    outcome = replace(outcome, message=f"compiled, not run: {reason}")
-                else:
-                    run = self._store(engine.trial(subject), target, subject.source())
-                    run["origin"] = origin_of(engine, node_id, subject.case, target, subject.timeout).to_json()
-                    self.runnable += 1
-                    return self.add_result(result_of(outcome), target, run=run, rules=[asdict(rule) for rule in rules])
-            except StageError as error:
-                outcome = error.outcome
-        result = with_rules(result_of(outcome), rules)
-        if not outcome.verdict.is_failure:
-            return self.add_result(result, target)
-        files = reproducer_files(failure_of(engine, node_id, subject, elsewhere, outcome))
-        return self.add_result(
-            result, target, files={name: self._writer.store(name, data) for name, data in files.items()}
-        )
-
-    def _why_not_portable(self, subject: Subject) -> str | None:
-        """Raises StageError if the reference fails."""
+    def add(self, listing: Listing) -> Result:
+        """Returns the result so far, which is `compiled` for a case that is left for the replay to judge."""
+        engine, subject = self._engine, listing.subject
+        elsewhere = replace(listing.target, absence="it is bundled for another machine")
+        outcome = self._compiled(subject, elsewhere)
         try:
-            calls = self._engine.trial(subject).calls()
+            if trial := self._portable(listing, outcome):
+                return self._add_to_run(listing, trial)
         except StageError as error:
-            if subject.refusal and error.outcome.stage is Stage.RUN:
-                return "its inputs are refused before they reach a device"
-            raise
-        if subject.refusal:
-            return "a bundle cannot judge raises="
-        if any(call.canonical for call in calls):
-            return "its outputs are not unique, and a bundle cannot carry the code that compares them"
-        return None if calls else "there are no expected values to check a run against"
+            outcome = error.outcome
+        result = with_rules(listing.result_of(outcome), listing.rules(self._setup))
+        if not outcome.verdict.is_failure:
+            return self.add_result(result, listing.target)
+        files = reproducer_files(engine, failure_of(engine, listing.id, subject, elsewhere, outcome))
+        stored = {name: self._writer.store(name, data) for name, data in files.items()}
+        return self.add_result(result, listing.target, files=stored)
 
-    def _store(self, trial: Trial, target: Target, source: str) -> dict[str, Any]:
-        store = self._writer.store
-        artifact = self._engine.builder.build(trial.module, target, self._engine.settings.limits(trial.timeout))
-        doubt = trial.doubt()
-        texts = {"module": trial.module, "located": trial.located() if trial.located else "", "source": source}
-        return {
-            "artifact": store("module.vmfb", artifact.binary),
-            **{name: store(f"{name}.txt", text.encode(errors="replace")) for name, text in texts.items()},
-            "calls": [store_call(store, "call", call) for call in trial.calls()],
-            "stateful": trial.stateful,
-            "needs_elements": trial.needs_elements,
-            "tolerance": trial.tolerance,
-            "doubt": doubt and [doubt.verdict, doubt.stage, doubt.message],
+    def _compiled(self, subject: Subject, elsewhere: Target) -> Outcome:
+        """Whether a refusal is the one expected is left to the replay."""
+        if subject.refusal and subject.is_for(elsewhere):
+            return self._engine.judge(replace(self._engine.trial(subject, elsewhere), refusal=None), elsewhere)
+        return self._engine.judge_subject(subject, elsewhere)
+
+    def _portable(self, listing: Listing, compiled: Outcome) -> Trial | None:
+        """What is left to judge, with nothing open. Raises StageError if the reference fails."""
+        engine, subject, refusal = self._engine, listing.subject, listing.subject.refusal
+        if refusal and refusal.is_met_by(compiled):
+            return Trial("", refusal=refusal, obstacle=compiled)
+        if compiled.verdict is not Verdict.COMPILED:
+            return None
+        trial = engine.trials.with_calls(subject)
+        if trial.obstacle and not (refusal and refusal.is_met_by(trial.obstacle)):
+            raise StageError.of(trial.obstacle)
+        trial = replace(trial, patterns=(), artifact=compiled.artifact, doubt=engine.trials.impurity(subject))
+        return engine.oracle.settled(trial, trial.calls)
+
+    def _add_to_run(self, listing: Listing, trial: Trial) -> Result:
+        subject, target, store = listing.subject, listing.target, self._writer.store
+        run = {
+            **store_trial(store, trial),
+            "source": store("source.txt", subject.source().encode(errors="replace")),
+            "origin": store_conditions(conditions_of(self._engine, listing.id, subject.case, target, subject.timeout)),
         }
+        self.runnable += 1
+        result = listing.result_of(Outcome(Verdict.COMPILED, Stage.COMPILE, "compiled for a bundle"))
+        return self.add_result(result, target, run=run, rules=[asdict(rule) for rule in listing.rules(self._setup)])
 
     def finish(self, facts: Mapping[str, Any]) -> None:
         """`facts` are those of a run on this machine."""
-        self._writer.add("__main__.py", (Path(__file__).with_name("replayer_main.py")).read_bytes())
-        for file in [
-            _PACKAGE / "__init__.py",
-            *(f for name in _CARRIED for f in sorted((_PACKAGE / name).rglob("*.py"))),
-        ]:
-            self._writer.add(file.relative_to(_PACKAGE.parent).as_posix(), file.read_bytes())
-        targets = [
-            {**target.to_json(), "cpu_features": cpu_features() if self._is_for_this_cpu(target) else []}
-            for target in self._targets.values()
+        self._writer.add("__main__.py", Path(__file__).with_name("replayer_main.py").read_bytes())
+        for file in sorted(_PACKAGE.rglob("*.py")):
+            if file.relative_to(_PACKAGE).parts[0] not in _LEFT_BEHIND:
+                self._writer.add(file.relative_to(_PACKAGE.parent).as_posix(), file.read_bytes())
+        flags = {target: self._engine.backends.of(target).flags(target) for target in self._targets.values()}
+        for_this_cpu = {target.device_name for target in flags if any(f.endswith("=host") for f in flags[target])}
+        devices = [
+            {**target.to_json(), "cpu_features": cpu_features() if name in for_this_cpu else []}
+            for name, target in {each.device_name: each for each in flags}.items()
         ]
-        self._writer.finish({"facts": facts, "targets": targets, "entries": self._entries})
-
-    def _is_for_this_cpu(self, target: Target) -> bool:
-        return any(flag.endswith("=host") for flag in self._engine.compiler.flags(target))
+        self._writer.finish({"facts": facts, "targets": devices, "entries": self._entries})

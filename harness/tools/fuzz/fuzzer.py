@@ -13,13 +13,13 @@ from typing import Any
 from harness.core.declaration import DECLARATIONS
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
-from harness.core.trial import Subject
 from harness.run.engine import Engine
 from harness.run.reproducer import failure_of, reproducer_files
 from harness.run.search import minimise
 from harness.sources.cases import case_subjects
+from harness.sources.subject import Subject
 from harness.store.atomic import write_atomically, write_folder
-from harness.tools.fuzz.programs import Program, generate
+from harness.tools.fuzz.programs import RandomProgram, generate
 
 _BATCH = 8
 
@@ -31,9 +31,9 @@ def _cause(outcome: Outcome) -> str:
 
 @dataclass(frozen=True)
 class Finding:
-    program: Program
+    program: RandomProgram
     outcome: Outcome
-    devices: tuple[str, ...]
+    targets: tuple[str, ...]
 
     @property
     def ops(self) -> frozenset[tuple[str, str]]:
@@ -46,8 +46,8 @@ class Finding:
         digest = hashlib.sha256(f"{_cause(self.outcome)} {sorted(self.ops)}".encode()).hexdigest()[:6]
         return f"{op}_{element.rstrip('_')}_{digest}"
 
-    def explains(self, program: Program, outcome: Outcome, target: Target) -> bool:
-        if _cause(outcome) != _cause(self.outcome) or target.name not in self.devices:
+    def explains(self, program: RandomProgram, outcome: Outcome, target: Target) -> bool:
+        if _cause(outcome) != _cause(self.outcome) or target.name not in self.targets:
             return False
         # If even an addition goes wrong in a type, no other op in that type is news.
         broken = {element for op, element in self.ops if op == "add"} if len(self.ops) == 1 else set()
@@ -55,7 +55,7 @@ class Finding:
         return self.ops <= ops or any(value.type in broken for value in program.values)
 
 
-def _subject(program: Program, name: str = "generated", file: Path | None = None, source: str = "") -> Subject:
+def _subject(program: RandomProgram, name: str = "generated", file: Path | None = None, source: str = "") -> Subject:
     scope: dict[str, Any] = {"__name__": name}
     exec(compile(source or program.source(name), str(file or "<fuzz>"), "exec"), scope)
     return case_subjects(name, getattr(scope[name], DECLARATIONS)[0])[0]
@@ -73,12 +73,14 @@ class Fuzzer:
             subjects = [_subject(program) for _, program in batch]
             for position, (number, program) in enumerate(batch):
                 upcoming = subjects[position + 1 :]
-                outcomes = [self._engine.judge(subjects[position], target, upcoming) for target in self._targets]
+                outcomes = [
+                    self._engine.judge_subject(subjects[position], target, upcoming) for target in self._targets
+                ]
                 self.counts["programs"] += 1
                 for target, outcome in zip(self._targets, outcomes, strict=True):
                     self._account(program, outcome, target, f"program {number} of seed {seed}")
 
-    def _account(self, program: Program, outcome: Outcome, target: Target, origin: str) -> None:
+    def _account(self, program: RandomProgram, outcome: Outcome, target: Target, origin: str) -> None:
         if not outcome.verdict.is_failure:
             self.counts[outcome.verdict] += 1
         elif outcome.stage in (Stage.EXPORT, Stage.REFERENCE):
@@ -96,8 +98,8 @@ class Fuzzer:
         """Appends each smaller finding."""
         signature = best[0].outcome.signature
 
-        def fails(program: Program) -> bool:
-            outcome = self._engine.judge(_subject(program), target)
+        def fails(program: RandomProgram) -> bool:
+            outcome = self._engine.judge_subject(_subject(program), target)
             if outcome.signature == signature:
                 best.append(replace(best[-1], program=program, outcome=outcome))
             return outcome.signature == signature
@@ -110,29 +112,30 @@ class Fuzzer:
         alike = [
             each.name
             for each in self._targets
-            if each is target or self._engine.judge(subject, each).signature == signature
+            if each is target or self._engine.judge_subject(subject, each).signature == signature
         ]
-        best.append(replace(best[-1], devices=tuple(alike)))
+        best.append(replace(best[-1], targets=tuple(alike)))
 
     def _keep(self, finding: Finding, target: Target, origin: str) -> None:
         for position, earlier in enumerate(self.findings):
             if (_cause(earlier.outcome), earlier.ops) == (_cause(finding.outcome), finding.ops):
-                self.findings[position] = replace(earlier, devices=earlier.devices + finding.devices)
+                self.findings[position] = replace(earlier, targets=earlier.targets + finding.targets)
                 self.counts["duplicate"] += 1
                 return
         self.findings.append(finding)
         self.counts["finding"] += 1
         name, outcome = finding.name, finding.outcome
         file = next(iter(sorted(self._folder.glob(f"*_{name[-6:]}.py"))), self._folder / f"{name}.py")
-        summary = f"{outcome.verdict} at {outcome.stage} on {', '.join(finding.devices)}"
+        summary = f"{outcome.verdict} at {outcome.stage} on {', '.join(finding.targets)}"
         cause = outcome.message.partition("\n")[0][:110]
         if file.exists():
             self._tell(f"{file}: {summary}, as an earlier search found")
             return
-        source = f"# {summary}, from {origin}\n# {cause}\n{finding.program.source(name, finding.devices)}"
+        devices = list(dict.fromkeys(each.device_name for each in self._targets if each.name in finding.targets))
+        source = f"# {summary}, from {origin}\n# {cause}\n{finding.program.source(name, devices)}"
         write_atomically(file, source)
         self._tell(f"{file}: {summary}: {cause}")
         subject = _subject(finding.program, name, file.absolute(), source)
         failure = failure_of(self._engine, f"{file.name}::{name}[{target.name}]", subject, target, outcome)
         shutil.rmtree(self._folder / name, ignore_errors=True)
-        write_folder(self._folder / name, reproducer_files(failure, known=True))
+        write_folder(self._folder / name, reproducer_files(self._engine, failure, known=True))

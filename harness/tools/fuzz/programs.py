@@ -118,7 +118,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Program:
+class RandomProgram:
     values: tuple[Value, ...]
     edges: bool = False
     size: int | None = None  # what the dynamic size has been fixed at
@@ -133,21 +133,21 @@ class Program:
         types = {value.name: value.type for value in self.values if value.below is None and value.op != "mask"}
         return frozenset((s.op, next(types[name] for name in s.operands if name in types)) for s in self.statements)
 
-    def keeping(self, kept: Collection[Value]) -> "Program":
+    def keeping(self, kept: Collection[Value]) -> "RandomProgram":
         """The other statements become arguments, as far as they are needed."""
         needed = {name for value in kept for name in value.operands}
         values = [value if value in kept else replace(value, expression="") for value in self.values]
         return replace(self, values=tuple(value for value in values if value.expression or value.name in needed))
 
-    def in_common_types(self) -> "Program":
+    def in_common_types(self) -> "RandomProgram":
         """With 32-bit arguments of the same kinds: a bug that shows there too is no bug of one type."""
         return replace(self, values=tuple(replace(v, type=_COMMON_TYPES.get(v.kind, v.type)) for v in self.values))
 
-    def simplifications(self) -> list["Program"]:
+    def simplifications(self) -> list["RandomProgram"]:
         """Programs that might fail alike and say less. The first are a bare addition, for a type that is broken."""
         types = {value.type: value for value in self.values if not value.expression and value.op != "mask"}
         sums = [
-            Program((first, replace(first, name="x1"), replace(first, name="v2", op="add", expression="x0 + x1")))
+            RandomProgram((first, replace(first, name="x1"), replace(first, name="v2", op="add", expression="x0 + x1")))
             for value in types.values()
             for first in [Value("x0", value.type, tuple(_at(dim, _DYNAMIC_SIZES[-1]) for dim in value.dims))]
         ]
@@ -184,7 +184,7 @@ def _at(dim: Dim, size: Any) -> Any:
     return resolve(dim, {"n": size})
 
 
-def generate(seed: int, number: int) -> Program:
+def generate(seed: int, number: int) -> RandomProgram:
     """The same for the same two numbers, on any machine."""
     rng = np.random.default_rng([seed, number])
     dims: list[Dim] = [_pick(rng, _SIZES) for _ in range(_pick(rng, (0, 1, 1, 2, 2, 2, 3)))]
@@ -194,7 +194,7 @@ def generate(seed: int, number: int) -> Program:
     length = rng.integers(1, 6)
     while sum(bool(value.expression) for value in values) < length:
         values += _statement(rng, values)
-    program = Program(tuple(values), edges=rng.random() < 0.25)
+    program = RandomProgram(tuple(values), edges=rng.random() < 0.25)
     return program.keeping(program.statements)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from harness.backends.iree.script import operand
 from harness.core import dtypes
+from harness.core.failure import Failure
 from harness.core.machine import describe_machine
 from harness.core.markdown import code_span, fenced
 from harness.core.outcome import Stage
 from harness.ir.culprits import Culprit
-from harness.store.failures import Failure
 from harness.store.trials import store_array, writer_to
 
 _MOST_ELEMENTS = 64
@@ -39,11 +39,10 @@ def bug_report(failure: Failure, culprits: Sequence[Culprit], first_wrong: Culpr
 def _paragraphs(
     failure: Failure, culprits: Sequence[Culprit], first_wrong: Culprit | None, summary: str
 ) -> Iterator[str]:
-    origin, outcome, trial = failure.origin, failure.outcome, failure.trial
-    assert trial
+    conditions, outcome, trial = failure.conditions, failure.outcome, failure.trial
     names = list(dict.fromkeys(each.name for each in ([first_wrong] if first_wrong else culprits)))
     subject = ", ".join(map(code_span, names[:3])) or "a module"
-    yield f"# [{origin.target.device.name}] {outcome.verdict} at {outcome.stage}: {subject}"
+    yield f"# [{conditions.target.device.name}] {outcome.verdict} at {outcome.stage}: {subject}"
     yield "### What happened?"
     yield fenced(outcome.message)
     if first_wrong:
@@ -54,15 +53,16 @@ def _paragraphs(
         yield fenced(trial.module, "mlir")
     else:
         yield "The module, `reduced.mlir`, is too long to show and is attached."
-    yield from _commands(failure)
-    yield "The folder `reduced/` holds all of this, with a `run.sh` that exits 0 once the bug is gone."
+    if not conditions.target.device.control:
+        yield from _commands(failure)
+        yield "The folder `reduced/` holds all of this, with a `run.sh` that exits 0 once the bug is gone."
     yield "### Version information"
     machine = describe_machine()
-    facts = {**origin.versions, "device": origin.target.description or "absent"}
+    facts = {**conditions.versions, "device": conditions.target.description or "absent"}
     facts["host"] = f"{machine['system']}, {machine['cpu']}"
     yield "\n".join(f"- {name}: {code_span(value)}" for name, value in facts.items() if value)
     yield "### Additional context"
-    yield f"From the case {code_span(origin.id)}. {summary}"
+    yield f"From the case {code_span(conditions.id)}. {summary}"
     if 0 < len(culprits) <= _MOST_CULPRITS:
         yield "\n".join(f"- {code_span(str(each))}" for each in culprits)
     if outcome.log.strip():
@@ -70,19 +70,18 @@ def _paragraphs(
 
 
 def _commands(failure: Failure) -> Iterator[str]:
-    assert failure.trial
-    lines = [shlex.join(["iree-compile", "reduced.mlir", *failure.origin.flags, "-o", "reduced.vmfb"])]
+    lines = [shlex.join(["iree-compile", "reduced.mlir", *failure.conditions.flags, "-o", "reduced.vmfb"])]
     if failure.outcome.stage is Stage.COMPILE:
         yield fenced(lines[0], "sh")
         return
-    call = failure.trial.calls()[-1]
+    call = failure.trial.calls[-1]
     inputs = [
         f"--input={literal}"
         if (literal := _literal(array))
         else operand(store_array(writer_to({}, "reduced/"), f"call0_input{i}", array))
         for i, array in enumerate(call.inputs)
     ]
-    run = ["iree-run-module", f"--device={failure.origin.target.device.driver}", "--module=reduced.vmfb"]
+    run = ["iree-run-module", f"--device={failure.conditions.target.device.driver}", "--module=reduced.vmfb"]
     lines.append(shlex.join([*run, f"--function={call.function}", *inputs]))
     yield fenced("\n".join(lines), "sh")
     for title, arrays in (("Expected", call.expected), ("Got", failure.outcome.actual)):

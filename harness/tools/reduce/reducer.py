@@ -9,25 +9,24 @@ import numpy as np
 
 from harness.backends.cache import content_key
 from harness.core.errors import StageError, UsageError
+from harness.core.failure import Failure
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
-from harness.core.trial import Allowances, Call, Trial
+from harness.core.trial import Ambiguity, Arrays, Call, Trial, result_paths
 from harness.ir import edits, resizing
 from harness.ir.edits import Edited
-from harness.ir.ill_defined import why_ill_defined
 from harness.ir.resizing import Resize
 from harness.ir.stateless import initial_state, without_state
-from harness.oracle.numerics import error_ratio, stated_allowance
+from harness.oracle.numerics import error_ratio
+from harness.oracle.oracle import Oracle, static_module
 from harness.run.engine import Engine
 from harness.run.search import minimise
-from harness.sources.cases import once
-from harness.store.failures import Failure
 
 _GROSS = 1e4  # an error this many times what is allowed is as bad as any
 
 
 @dataclass(frozen=True)
-class Program:
+class Candidate:
     text: str  # with locations
     inputs: tuple[np.ndarray, ...] | None = None  # None: it is only compiled
 
@@ -46,33 +45,32 @@ class Worst:
 class Failing:
     """A program that was seen to fail."""
 
-    program: Program
+    program: Candidate
     trial: Trial
     outcome: Outcome
+    worst: Worst | None
 
-    @functools.cached_property
-    def worst(self) -> Worst | None:
-        if not self.outcome.actual:
-            return None
-        call = self.trial.calls()[0]
-        found = [
-            Worst(number, tuple(map(int, np.unravel_index(ratio.argmax(), ratio.shape))), ratio.shape, ratio.max())
-            for number, (got, wanted, allowed) in enumerate(
-                zip(self.outcome.actual, call.expected, call.allowances(), strict=False)
-            )
-            if got.size and got.shape == wanted.shape and got.dtype == wanted.dtype
-            for ratio in [error_ratio(got, wanted, allowed)]
-        ]
-        return max((each for each in found if each.ratio > 1), key=lambda each: each.ratio, default=None)
+
+def _worst(oracle: Oracle, trial: Trial, outcome: Outcome) -> Worst | None:
+    if not outcome.actual:
+        return None
+    call, found = trial.calls[0], []
+    outputs = zip(outcome.actual, oracle.expected(trial, call), oracle.allowances(trial, call), strict=False)
+    for number, (got, wanted, allowed) in enumerate(outputs):
+        if got.size and got.shape == wanted.shape and got.dtype == wanted.dtype:
+            ratio = error_ratio(got, wanted, allowed)
+            index = tuple(map(int, np.unravel_index(ratio.argmax(), ratio.shape)))
+            found.append(Worst(number, index, ratio.shape, ratio.max()))
+    return max((each for each in found if each.ratio > 1), key=lambda each: each.ratio, default=None)
 
 
 def why_irreducible(failure: Failure) -> str | None:
     outcome = failure.outcome
-    if failure.trial is None or outcome.stage in (Stage.EXPORT, Stage.REFERENCE):
+    if not failure.trial.module or outcome.stage in (Stage.EXPORT, Stage.REFERENCE):
         return f"it failed at the {outcome.stage} stage, before IREE was at fault"
     if outcome.stage is Stage.IR:
         return "it is a failed IR pattern, which an empty module would fail too"
-    if outcome.stage is not Stage.COMPILE and not failure.trial.calls():
+    if outcome.stage is not Stage.COMPILE and not failure.trial.calls:
         return "it is the case's own reference= or raises= that disagrees with the program"
     return None
 
@@ -81,7 +79,6 @@ class Reducer:
     """`best` is always the smallest failing program so far, so the search may be left at any moment."""
 
     def __init__(self, engine: Engine, target: Target, failure: Failure, tell: Callable[[str], None]) -> None:
-        assert failure.trial
         self._engine, self._target, self._tell = engine, target, tell
         self._outcome, self._original = failure.outcome, failure.trial
         self._rejected: set[str] = set()
@@ -109,7 +106,7 @@ class Reducer:
                 step()
 
     @property
-    def _program(self) -> Program:
+    def _program(self) -> Candidate:
         assert self.best
         return self.best.program
 
@@ -126,35 +123,33 @@ class Reducer:
             seen = failing.outcome if failing.outcome.verdict.is_failure else seen
         raise UsageError(self._why_unconfirmed(seen))
 
-    def _starts(self) -> Iterator[Program]:
+    def _starts(self) -> Iterator[Candidate]:
         """Each function or call in which the failure may lie, as a program of its own."""
         trial = self._original
         text = trial.module
-        if trial.located and edits.without_locations(trial.located()) == edits.without_locations(text):
-            text = trial.located()  # unless the module was edited since
+        if trial.located and edits.without_locations(trial.located) == edits.without_locations(text):
+            text = trial.located  # unless the module was edited since
         if self._outcome.stage is Stage.COMPILE:
             for entry in edits.public_functions(text):
                 alone = edits.as_main(text, entry)
                 if trial.stateful:
-                    yield Program(without_state(alone).text)
-                yield Program(alone)
+                    yield Candidate(without_state(alone).text)
+                yield Candidate(alone)
         elif trial.stateful:
             state = initial_state(text)
-            for call in trial.calls():  # an earlier call may have left a wrong state
+            for call in trial.calls:  # an earlier call may have left a wrong state
                 pure = without_state(edits.as_main(text, call.function))
                 inputs = (*call.inputs, *(state[name] for name in pure.reads))
-                yield Program(pure.text, inputs)
-                outputs = self._engine.reference.evaluate(self._static(pure.text, inputs), inputs)
+                yield Candidate(pure.text, inputs)
+                outputs = self._evaluate(pure.text, inputs)
                 state.update(zip(pure.writes, outputs[len(call.expected) :], strict=True))
         else:
-            call = trial.calls()[-1]
-            yield Program(edits.as_main(text, call.function), call.inputs)
+            call = trial.calls[-1]
+            yield Candidate(edits.as_main(text, call.function), call.inputs)
 
     def _why_unconfirmed(self, seen: Outcome) -> str:
         is_compile_only = self._outcome.stage is Stage.COMPILE
-        whole = self._engine.check(
-            replace(self._original, calls=list) if is_compile_only else self._original, self._target
-        )
+        whole = self._engine.judge(replace(self._original, refusal=None), self._target)
         if whole.signature != self._outcome.signature:
             now = f"ends in {whole.signature}" if whole.verdict.is_failure else "passes"
             return f"the failure does not come again. It was {self._outcome.signature}, and now the module {now}"
@@ -165,40 +160,23 @@ class Reducer:
         if self._original.stateful or is_compile_only:
             return "it cannot be reduced: no one function fails alone. Report the folder as it is, with its run.sh"
         return (
-            "IREE agrees with XLA on this module, so there is no wrong op to find. What differs is the "
+            "the device agrees with XLA on this module, so there is no wrong op to find. What differs is the "
             "stored expected value: look at the case's reference=, or at JAX's export"
         )
 
-    def _judge(self, program: Program) -> Failing:
+    def _judge(self, program: Candidate) -> Failing:
         self.tried += 1
         module, inputs = edits.without_locations(program.text), program.inputs
-        trial = Trial(
-            module,
-            once(lambda: [] if inputs is None else [self._call(module, inputs)]),
-            located=lambda: program.text,
-            doubt=lambda: Outcome(Verdict.ERROR, Stage.REFERENCE, why) if (why := why_ill_defined(module)) else None,
-            tolerance=self._original.tolerance,
-        )
-        return Failing(program, trial, self._engine.check(trial, self._target))
+        calls = () if inputs is None else (Call(inputs, result_paths(edits.count_results(module))),)
+        tolerance = self._original.tolerance
+        trial = Trial(module, calls, tolerance=tolerance, located=program.text, ambiguity=Ambiguity.ERROR)
+        outcome = self._engine.judge(trial, self._target)
+        return Failing(program, trial, outcome, _worst(self._engine.oracle, trial, outcome))
 
-    def _static(self, text: str, inputs: Sequence[np.ndarray]) -> str:
-        try:
-            return edits.without_locations(resizing.specialised(text, [array.shape for array in inputs]))
-        except UsageError as error:
-            raise StageError(Verdict.ERROR, Stage.REFERENCE, str(error)) from None
+    def _evaluate(self, text: str, inputs: Arrays) -> Arrays:
+        return self._engine.oracle.reference.evaluate(static_module(text, inputs), inputs)
 
-    def _call(self, module: str, inputs: tuple[np.ndarray, ...]) -> Call:
-        reference, static = self._engine.reference, self._static(module, inputs)
-        expected = reference.evaluate(static, inputs)
-
-        def allowances() -> Allowances:
-            if self._original.tolerance != (None, None):
-                return [stated_allowance(value, *self._original.tolerance) for value in expected]
-            return reference.allowances(static, inputs, expected, expected)
-
-        return Call(inputs, tuple(expected), tuple(f"result[{i}]" for i in range(len(expected))), once(allowances))
-
-    def _accept(self, make: Callable[[], Program]) -> bool:
+    def _accept(self, make: Callable[[], Candidate]) -> bool:
         """Keeps the candidate if it is valid and fails in the same way."""
         try:
             program = make()
@@ -216,20 +194,20 @@ class Reducer:
         self._tell(self._step)
         return True
 
-    def _accept_edit(self, base: Program, edit: Callable[..., Edited], *arguments: object) -> bool:
-        def make() -> Program:
+    def _accept_edit(self, base: Candidate, edit: Callable[..., Edited], *arguments: object) -> bool:
+        def make() -> Candidate:
             edited = edit(base.text, *arguments)
             if base.inputs is None:
-                return Program(edited.text)
+                return Candidate(edited.text)
             values = list(base.inputs)
             if edited.feeder:
-                values += self._engine.reference.evaluate(self._static(edited.feeder, values), values)
-            return Program(edited.text, tuple(values[source] for source in edited.sources))
+                values += self._evaluate(edited.feeder, values)
+            return Candidate(edited.text, tuple(values[source] for source in edited.sources))
 
         return self._accept(make)
 
     def _specialise(self) -> None:
-        base, calls = self._program, self._original.calls()
+        base, calls = self._program, self._original.calls
         inputs = calls[0].inputs if base.inputs is None and calls else base.inputs
         if inputs is not None and len(inputs) == len(resizing.argument_shapes(base.text)):
             self._accept(lambda: replace(base, text=resizing.specialised(base.text, [each.shape for each in inputs])))
@@ -288,18 +266,18 @@ class Reducer:
                         yield Resize(old, new, axis, start)
 
 
-def _key(program: Program) -> str:
+def _key(program: Candidate) -> str:
     return content_key(edits.without_locations(program.text), program.inputs)
 
 
-def _resized(base: Program, resize: Resize) -> Program:
+def _resized(base: Candidate, resize: Resize) -> Candidate:
     text = resizing.resized(base.text, resize)
     if base.inputs is None:
-        return Program(text)
+        return Candidate(text)
     arrays = list(map(resize.crop, base.inputs, resizing.argument_shapes(base.text)))
     if "stablehlo.scatter" in text:
         # An index that was in bounds must stay so, or the search would slip to another bug.
         for array in arrays:
             if array.dtype.kind in "iu":
                 array[(array >= resize.new) & (array < resize.old)] = resize.new - 1
-    return Program(text, tuple(arrays))
+    return Candidate(text, tuple(arrays))

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.core.errors import UsageError
+from harness.core.failure import Failure
 from harness.core.outcome import Stage
 from harness.ir import culprits, edits, resizing
 from harness.run.engine import Engine
-from harness.run.reproducer import origin_of, reproducer_files, target_of
+from harness.run.reproducer import conditions_of, reproducer_files, target_here
 from harness.run.search import Ending, budget
 from harness.store.atomic import write_atomically, write_folder
-from harness.store.failures import Failure
 from harness.tools.reduce.bug_report import bug_report
 from harness.tools.reduce.reducer import Failing, Reducer, why_irreducible
 
@@ -28,7 +28,6 @@ def reduce_folder(
 ) -> Ending:
     if reason := why_irreducible(failure):
         raise UsageError(f"there is nothing to reduce in {folder}: {reason}")
-    assert failure.trial
     started, original = time.monotonic(), failure.trial.module
     before = edits.count_operations(original)
 
@@ -40,7 +39,7 @@ def reduce_folder(
         size = f"{edits.count_operations(module)} ops, largest value {largest} elements"
         tell(f"{time.monotonic() - started:6.1f} s  candidate {reducer.tried:3}  {size}  ({step})")
 
-    target = target_of(engine, failure.origin, needs_device=failure.outcome.stage is not Stage.COMPILE)
+    target = target_here(engine, failure.conditions.target, needs_device=failure.outcome.stage is not Stage.COMPILE)
     reducer = Reducer(engine, target, failure, keep)
     with budget(seconds) as ending:
         reducer.run()
@@ -53,14 +52,21 @@ def reduce_folder(
     after = edits.count_operations(reducer.best.trial.module)
     summary = f"Reduced from {before} to {after} ops in {time.monotonic() - started:.0f} s"
     summary += f", and perhaps not minimal: {why}." if ending.is_early else "."
-    origin = origin_of(engine, failure.origin.id, failure.origin.case, target, None)
-    reduced = replace(failure, origin=origin, outcome=reducer.best.outcome, trial=reducer.best.trial)
-    _conclude(folder, reduced, reducer.best, summary, not ending.is_early or after == 1, tell)
+    conditions = conditions_of(engine, failure.conditions.id, failure.conditions.case, target, None)
+    trial = engine.oracle.settled(reducer.best.trial, reducer.best.trial.calls)
+    reduced = replace(failure, conditions=conditions, outcome=reducer.best.outcome, trial=trial)
+    _conclude(engine, folder, reduced, reducer.best, summary, not ending.is_early or after == 1, tell)
     return ending
 
 
 def _conclude(
-    folder: Path, reduced: Failure, best: Failing, summary: str, is_minimal: bool, tell: Callable[[str], None]
+    engine: Engine,
+    folder: Path,
+    reduced: Failure,
+    best: Failing,
+    summary: str,
+    is_minimal: bool,
+    tell: Callable[[str], None],
 ) -> None:
     # In a minimal program no earlier value is wrong, or the op that follows it could have been removed.
     text = best.program.text
@@ -69,7 +75,7 @@ def _conclude(
     write_atomically(folder / REDUCED_FILE, best.trial.module)
     write_atomically(folder / REPORT_FILE, bug_report(reduced, remaining, first_wrong, summary))
     shutil.rmtree(folder / REDUCED_FOLDER, ignore_errors=True)
-    write_folder(folder / REDUCED_FOLDER, reproducer_files(reduced))
+    write_folder(folder / REDUCED_FOLDER, reproducer_files(engine, reduced))
     tell(summary)
     if first_wrong:
         tell(f"first op whose value goes wrong: {first_wrong}")

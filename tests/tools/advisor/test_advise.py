@@ -3,12 +3,9 @@ import jax.numpy as jnp
 import pytest
 
 from harness import bool_, case, f32
-from harness.backends.cache import default_cache_folder
 from harness.cli import main
 from harness.core.errors import UsageError
 from harness.report.advice_text import advice_lines
-from harness.run.engine import Engine
-from harness.run.settings import Settings
 from harness.store.benchmarks import read_advice
 from harness.tools.advisor.jobs import Workbench
 from harness.tools.advisor.padding import why_padding_fails
@@ -80,9 +77,9 @@ def test_the_command_prints_stores_and_plots_its_advice(project, file):
     assert "padded buckets" in (run.folder / "advice.svg").read_text()
 
 
-def advise(using, target, file, name, lengths):
+def advise(using, target, file, name, lengths, **config):
     workload = make_workload(f"{file}::{name}", {"n": dict.fromkeys(lengths, 1)})
-    return Advisor(Workbench(using, target("vmvx"), workload), print).advise(probe_count=3)
+    return Advisor(Workbench(using, target("vmvx", **config), workload), print).advise(probe_count=3)
 
 
 def test_a_length_outside_the_constraints_rules_out_the_dynamic_artifact(engine, target, file):
@@ -91,10 +88,9 @@ def test_a_length_outside_the_constraints_rules_out_the_dynamic_artifact(engine,
     assert advice.winner == "buckets" and advice.edges[-1] >= 29
 
 
-def test_nothing_is_advised_when_the_compiler_is_wrong(project, target, file):
+def test_nothing_is_advised_when_the_compiler_is_wrong(engine, project, target, file):
     wrong = project.compiler('sed -i "s/stablehlo.add %arg/stablehlo.multiply %arg/" "$1"')
-    with Engine(Settings(wrong, cache=default_cache_folder())) as engine:
-        advice = advise(engine, target, file, "plus", [5, 6])
+    advice = advise(engine, target, file, "plus", [5, 6], compiler=wrong)
     assert all("mismatch" in each.problem for each in advice.strategies)
     assert advice.winner is None and "no strategy gave the right results" in advice_lines(advice)[-1]
 

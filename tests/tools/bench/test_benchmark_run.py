@@ -109,15 +109,8 @@ def test_of_the_shipped_cases_only_the_sweeps_run_unless_others_are_chosen(proje
 
 
 def test_passes_that_only_hold_others_are_not_counted_twice():
-    report = """
-      ----Wall Time----  ----Name----
-        0.6400 (100.0%)  root
-        0.2014 ( 31.7%)  SerializeAllExecutablesPass
-        0.2013 ( 31.6%)  SerializeTargetExecutablesPass
-        0.1000 ( 15.0%)  'util.func' Engine
-        0.0300 (  4.7%)  CSEPass
-        0.0100 (  1.5%)  (A) DominanceInfo
-       -0.4905 (-76.6%)  Rest
-        0.6400 (100.0%)  Total
-    """
+    times = {"root": 0.64, "SerializeAllExecutablesPass": 0.2014, "SerializeTargetExecutablesPass": 0.2013}
+    times |= {"'util.func' Pipeline": 0.1, "CSEPass": 0.03, "(A) DominanceInfo": 0.01, "Rest": -0.49, "Total": 0.64}
+    entries = ",\n".join(json.dumps({"wall": {"duration": seconds}, "name": name}) for name, seconds in times.items())
+    report = f"warning: [before]\n[\n{entries}\n]\nafter"
     assert pass_seconds(report) == {"SerializeTargetExecutablesPass": 0.2013, "CSEPass": 0.03}

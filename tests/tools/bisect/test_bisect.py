@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from harness import case, f32
 from harness.backends.iree import releases
+from harness.core.config import Config
 from harness.core.errors import UsageError
-from harness.run.settings import Settings
 from harness.tools.bisect.bisection import State, find_changes
 from harness.tools.bisect.builds import Build
 
@@ -24,7 +24,7 @@ def search(history, every=False):
         asked.add(build.name)
         return STATES[history[int(build.name)]]
 
-    changes = find_changes([Build(str(i), Settings()) for i in range(len(history))], state, every)
+    changes = find_changes([Build(str(i), Config()) for i in range(len(history))], state, every)
     return [(int(each.before.name), int(each.after.name), len(each.untestable)) for each in changes], len(asked)
 
 

@@ -50,9 +50,9 @@ RULE = '[[issue]]\ncase = "known_wrong"\nstage = "numerics"\nverdict = "mismatch
 
 @pytest.fixture(scope="module")
 def devices(engine):
-    from harness.core.target import BUILT_IN
+    from harness.core.target import BUILT_IN, Target
 
-    has_vulkan = engine.target(BUILT_IN["vulkan"]).present
+    has_vulkan = engine.probe(Target(BUILT_IN["vulkan"])).present
     assert has_vulkan or not os.environ.get("CI")
     return ["cpu", "vulkan"] if has_vulkan else ["cpu"]
 
@@ -157,7 +157,7 @@ def first_data(members):
         ({"manifest": lambda manifest: first_run(manifest).update(module="/a.mlir")}, "leaves the bundle"),
         ({"manifest": lambda manifest: manifest["entries"][0].update(files={"../x": ""})}, "leaves the bundle"),
         ({"manifest": lambda manifest: first_run(manifest).pop("calls")}, "lacks 'calls'"),
-        ({"manifest": lambda manifest: manifest.update(format=2)}, "has format 2"),
+        ({"manifest": lambda manifest: manifest.update(format=3)}, "has format 3"),
         ({"manifest": lambda manifest: manifest["facts"]["versions"].update(iree_runtime="3.0.0")}, "runtime==3.0.0"),
         ({"manifest": lambda manifest: manifest["targets"][0]["cpu_features"].append("avx9")}, "avx9, which this one"),
         ({"manifest": lambda manifest: manifest["targets"][0].update(driver="none")}, "cpu, which is absent here"),
@@ -177,7 +177,7 @@ def test_a_bundle_that_was_cut_short_or_has_a_flipped_bit_is_refused(bundle, hos
     status, output = command("replay", tmp_path / "short.zip")
     assert status == 2 and "is damaged" in output
     with zipfile.ZipFile(bundle) as archive:
-        data[archive.getinfo("harness/checks/numerics.py").header_offset + 300] ^= 1
+        data[archive.getinfo("harness/oracle/numerics.py").header_offset + 300] ^= 1
     (tmp_path / "flipped.zip").write_bytes(data)
     done = on_host(host, tmp_path, "flipped.zip")
     assert done.returncode == 2 and "is damaged" in done.stderr and "Traceback" not in done.stderr

@@ -169,10 +169,10 @@ def test_sizes_that_follow_from_a_shrunk_one_follow(function, specs, wanted):
 def test_removed_ops_become_arguments_with_their_real_values(engine):
     x, y = np.arange(4, dtype=np.int32), np.array([5, -1, 2, 9], np.int32)
     text = harness.export(lambda x, y: (x * y - x) ^ (y + y), x, y).text
-    (expected,) = engine.reference.evaluate(text, [x, y])
+    (expected,) = engine.oracle.reference.evaluate(text, [x, y])
     edited = edits.remove_operations(text, {0, 2})
-    values = [x, y, *engine.reference.evaluate(edited.feeder, [x, y])]
+    values = [x, y, *engine.oracle.reference.evaluate(edited.feeder, [x, y])]
     assert edits.count_operations(edited.text) == 2
     np.testing.assert_array_equal(
-        engine.reference.evaluate(edited.text, [values[i] for i in edited.sources]), [expected]
+        engine.oracle.reference.evaluate(edited.text, [values[i] for i in edited.sources]), [expected]
     )

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,8 +19,9 @@ from harness.backends.iree.tools import stock_tool
 from harness.core import dtypes
 from harness.core.errors import UsageError
 from harness.core.target import BUILT_IN
-from harness.core.trial import Call, Subject, Trial
+from harness.core.trial import Call, Form, Trial
 from harness.oracle.numerics import compare_array, stated_allowance
+from harness.sources.subject import Draft, Subject
 from harness.store.atomic import write_folder
 from harness.store.failures import read_failure
 from harness.store.trials import store_array, writer_to
@@ -50,9 +50,9 @@ def test_a_real_compile_error_keeps_inputs_and_versions_and_needs_no_absolute_pa
     assert status and "failed to legalize operation 'stablehlo.fft'" in output
     assert not [word for word in (folder / "run.sh").read_text().split() if word.strip("'\"").startswith("/")]
     failure = read_failure(folder)
-    (call,) = failure.trial.calls()
+    (call,) = failure.trial.calls
     np.testing.assert_allclose(call.expected[0], np.fft.rfft(call.inputs[0]), atol=1e-5)
-    assert failure.origin.versions["iree_compiler"]
+    assert failure.conditions.versions["iree_compiler"]
 
 
 @pytest.mark.parametrize(
@@ -149,10 +149,9 @@ def test_a_failure_that_depends_on_earlier_calls_is_repeated_and_reduced(failed,
 
 def test_outputs_that_are_not_unique_never_pass_for_fixed(failed, miscompiler, run_sh):
     x = np.arange(3, dtype=np.float32)
-    call = Call((x,), (np.sort(np.sin(x)),), ("result",), lambda: [np.full(3, 1e-6)])
-    call = replace(call, canonical=lambda outputs: [np.sort(outputs[0])])
-    trial = Trial(harness.export(jnp.sin, x).text, lambda: [call])
-    folder = failed(Subject("sorted", lambda _: trial), compiler=miscompiler(SINE_IS_COSINE))
+    call = Call((x,), ("result",), (np.sin(x[:2]),), [np.full(2, 1e-6)], form=Form.CUT)
+    draft = Draft(Trial(harness.export(jnp.sin, x).text), lambda: [call])
+    folder = failed(Subject("padded", lambda _: draft), compiler=miscompiler(SINE_IS_COSINE))
     assert run_sh(folder)[0] == 1
     status, output = run_sh(folder, fixed=True)
     assert status == 3 and "only running the case can judge" in output

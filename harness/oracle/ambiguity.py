@@ -1,22 +1,26 @@
 """Programs for which more than one result is right. A difference from the reference then proves nothing."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from harness.core.outcome import Outcome, Stage, Verdict
-from harness.core.trial import Call
+from harness.core.trial import Ambiguity, Trial
 from harness.ir import mlir
+from harness.ir.ill_defined import why_ill_defined
 
 _DECOMPOSITIONS = ("eig", "geev", "syev", "heev", "gesdd", "gesvd", "geqrf", "qr")
 
 
-def not_comparable(reason: str | None) -> Outcome | None:
-    if reason is None:
-        return None
-    return Outcome(Verdict.SKIPPED, Stage.NUMERICS, f"the results differ, and more than one is right: {reason}")
+def doubt_about(trial: Trial) -> Outcome | None:
+    reason = why_ill_defined(trial.module)
+    if trial.ambiguity is Ambiguity.ERROR:
+        message = f"the device and JAX disagree on an ill-defined program: {reason}. Fix it, or give reference="
+        return Outcome(Verdict.ERROR, Stage.REFERENCE, message) if reason else None
+    reason = reason or why_not_unique(trial.module, trial.calls[0].inputs)
+    message = f"the results differ, and more than one is right: {reason}"
+    return Outcome(Verdict.SKIPPED, Stage.NUMERICS, message) if reason else None
 
 
 def why_not_unique(module_text: str, inputs: Sequence[np.ndarray]) -> str | None:
@@ -40,19 +44,3 @@ def _has_nan(array: np.ndarray) -> bool:
 
 def _is_stable(sort: Any) -> bool:
     return "is_stable" in sort.attributes and bool(sort.attributes["is_stable"].value)
-
-
-def by_selected_values(call: Call) -> Call:
-    """For (values, indices) along the last axis: any distinct indices are right that point at the right values."""
-    operand = call.inputs[0]
-
-    def canonical(outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        values, indices = outputs
-        is_valid = (indices >= 0) & (indices < operand.shape[-1])
-        selected = np.take_along_axis(operand, np.where(is_valid, indices, 0), -1)
-        return [values, selected, np.asarray(is_valid.all() and np.diff(np.sort(indices)).all())]
-
-    paths = (call.paths[0], "result[1] as values", "result[1] is valid")
-    return replace(
-        call, expected=tuple(canonical(call.expected)), paths=paths, allowances=lambda: [None] * 3, canonical=canonical
-    )

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from harness.api.array_files import file_errors, is_archive, read_arrays
 from harness.core.errors import UsageError
 from harness.core.values import fit_all
 from harness.ir.mlir import TensorType
+from harness.store.array_files import file_errors, is_archive, read_arrays
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,52 @@
+"""The interpreter's worker."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jax.extend.mlir.dialects import stablehlo
+
+from harness.backends.process import wire
+from harness.backends.pure_service import PureService, Runnable
+from harness.core.errors import Unsupported
+from harness.core.trial import Arrays
+from harness.ir import mlir
+from harness.ir.widen import term_count
+
+MOST_STEPS = 2_000_000  # each takes a few microseconds
+_LACKING = {"stablehlo.custom_call", "stablehlo.fft", "stablehlo.rng", "stablehlo.rng_bit_generator"}
+
+
+class InterpreterService(PureService):
+    def probe(self, driver: str, index: int | None) -> str:
+        if index:
+            raise LookupError(f"there is no card {index}")
+        return f"StableHLO {stablehlo.get_current_version()}"
+
+    def runnable(self, module: str) -> Runnable:
+        if mlir.is_quantized(module):
+            raise Unsupported("jaxlib's build of the interpreter lacks quantized types")
+
+        def run(inputs: Arrays) -> list[np.ndarray]:
+            with mlir.parsed(module) as parsed:
+                mlir.expand_chlo(parsed)
+                _refuse_what_it_cannot_do(parsed)
+                results = stablehlo.eval_module(parsed, [mlir.dense_attribute(array) for array in inputs])
+                return [mlir.attribute_array(result) for result in results]
+
+        return run
+
+
+def _refuse_what_it_cannot_do(module: Any) -> None:
+    steps = 0
+    for operation in mlir.walk(module.operation):
+        if operation.name in _LACKING or not operation.name.startswith(("stablehlo.", "func.")):
+            raise Unsupported(f"the interpreter lacks {mlir.custom_call_target(operation) or operation.name}")
+        for result in list(operation.results)[:1]:
+            steps += math.prod(getattr(result.type, "shape", ())) * term_count(operation)
+    if steps > MOST_STEPS:
+        raise Unsupported(f"too large for the interpreter: {steps:,} steps, and the limit is {MOST_STEPS:,}")
+
+
+if __name__ == "__main__":
+    wire.serve(InterpreterService())

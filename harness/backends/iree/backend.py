@@ -1,0 +1,95 @@
+"""IREE as a backend."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from harness.backends.base import PROBE_LIMITS, Backend, Purpose
+from harness.backends.iree import profile
+from harness.backends.iree.compiler import Compiler
+from harness.backends.iree.devices import with_known_chip
+from harness.backends.iree.script import script_files
+from harness.backends.process.child import Limits
+from harness.core.artifact import Artifact, Profile
+from harness.core.errors import StageError
+from harness.core.failure import Failure
+from harness.core.outcome import Stage
+from harness.core.target import Target
+from harness.core.trial import PHASES
+
+
+class Iree(Backend):
+    title = "the IREE runtime"
+    service = "harness.backends.iree.service"
+    phases = PHASES
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._compilers: dict[tuple[str | None, tuple[str, ...]], Compiler] = {}
+
+    def compiler(self, target: Target) -> Compiler:
+        key = target.config.compiler, target.config.flags
+        if key not in self._compilers:
+            self._compilers[key] = Compiler(*key)
+        return self._compilers[key]
+
+    def compile(
+        self,
+        module: str,
+        target: Target,
+        limits: Limits,
+        phases: Collection[str] = (),
+        purpose: Purpose = Purpose.PLAIN,
+    ) -> Artifact:
+        if purpose is Purpose.COUNT:
+            return profile.compile_counting(self.compiler(target), module, target, limits, phases)
+        return self.compiler(target).compile(module, target, limits, phases, lean=purpose is Purpose.BATCH)
+
+    def probe(self, target: Target) -> Target:
+        target = super().probe(target)
+        if target.absence is not None:
+            return replace(target, absence=re.sub(r"^.*?:\d+: [A-Z_]+; ", "", target.absence).rstrip(": "))
+        if not any("{chip}" in flag for flag in target.device.flags):
+            return target
+        where = {"driver": target.device.driver, "index": target.index}
+        try:
+            chip = self.host(target).worker.ask("chip", Stage.LOAD, PROBE_LIMITS, **where)
+        except StageError as error:
+            return replace(target, absence=f"cannot read the chip of {target.description}: {error.outcome.message}")
+        described = replace(target, description=f"{target.description} ({chip})")
+        return with_known_chip(described, chip, self.compiler(target))
+
+    def environment(self, target: Target) -> Mapping[str, str]:
+        if not target.config.runtime:
+            return {}
+        return {"PYTHONPATH": os.pathsep.join(filter(None, [target.config.runtime, os.environ.get("PYTHONPATH")]))}
+
+    def check(self, target: Target) -> None:
+        self.compiler(target).check_flags()
+
+    def flags(self, target: Target) -> list[str]:
+        return self.compiler(target).flags(target)
+
+    def compiler_version(self, target: Target) -> str | None:
+        """The installed package has another name for its version than its own banner."""
+        if not target.config.compiler:
+            return None
+        version = self.compiler(target).version
+        return None if version == self.compiler(Target(target.device)).version else version
+
+    def key(self, module: str, target: Target, phases: Collection[str] = ()) -> str:
+        return self.compiler(target).key(module, target, phases)
+
+    def is_reusable(self, target: Target) -> bool:
+        return not self.compiler(target).has_side_effects
+
+    def profile(self, module: str, target: Target, limits: Limits) -> Profile:
+        return profile.profile(self.compiler(target), module, target, limits)
+
+    def script(self, failure: Failure, calls: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+        return script_files(failure, calls)
+
+
+BACKEND = Iree

@@ -1,0 +1,36 @@
+"""XLA as a backend. Its artifact is the module's text, since the executable stays in the worker."""
+
+from collections.abc import Collection, Mapping
+
+from harness.backends.base import Backend, Purpose
+from harness.backends.process.child import Limits
+from harness.core.artifact import Artifact
+from harness.core.errors import Unsupported
+from harness.core.outcome import Stage
+from harness.core.target import Target
+
+
+class Xla(Backend):
+    title = "XLA"
+    service = "harness.backends.xla.service"
+
+    def environment(self, target: Target) -> Mapping[str, str]:
+        # JAX would otherwise reserve three quarters of a card.
+        environment = {"JAX_PLATFORMS": target.device.driver, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        return environment | ({"JAX_CUDA_VISIBLE_DEVICES": str(target.index)} if target.index else {})
+
+    def compile(
+        self,
+        module: str,
+        target: Target,
+        limits: Limits,
+        phases: Collection[str] = (),
+        purpose: Purpose = Purpose.PLAIN,
+    ) -> Artifact:
+        if not target.present:
+            raise Unsupported(f"XLA cannot compile for a device that is absent: {target.absence}").at(Stage.COMPILE)
+        figures = self.host(target).worker.ask("compile", Stage.COMPILE, limits, module=module)
+        return Artifact(module.encode(), figures=figures)
+
+
+BACKEND = Xla

@@ -1,0 +1,58 @@
+"""Evaluates StableHLO with XLA, in this process. A program can hang or crash it, so users' programs get a worker."""
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.backend import get_backend, get_compile_options
+
+_QUICK_TO_COMPILE = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
+
+class Executable:
+    """Of a module with static shapes, on JAX's default device unless a platform is named."""
+
+    def __init__(self, module: str, options: Mapping[str, Any] | None = None, platform: str | None = None) -> None:
+        if "lapack_" in module:
+            _load_lapack()
+        backend = get_backend(platform)
+        self._device = backend.devices()[0]
+        settings = get_compile_options(1, 1, env_options_overrides=dict(options or {}))
+        self._loaded = backend.compile_and_load(module, [self._device], settings)
+
+    def __call__(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        outputs = self.on_device([jax.device_put(each, self._device) for each in inputs])
+        return [np.asarray(output) for output in outputs]
+
+    def on_device(self, arguments: Sequence[Any]) -> list[Any]:
+        return [output.block_until_ready() for output in self._loaded.execute(arguments)]
+
+
+@functools.cache
+def _load_lapack() -> None:
+    """JAX does so only when it first lowers a call to it."""
+    jax.jit(jax.numpy.linalg.cholesky).trace(np.eye(1, dtype=np.float32)).lower(lowering_platforms=("cpu",))
+
+
+@functools.cache
+def quick_options() -> dict[str, Any]:
+    """For a program that takes far longer to compile than to run: those that this XLA knows."""
+    known = {}
+    for name, value in _QUICK_TO_COMPILE.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            Executable("func.func @main() { return }", {name: value})
+            known[name] = value
+    return known
+
+
+def configure_worker() -> None:
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)

@@ -1,0 +1,129 @@
+"""Works out what a trial's calls leave open, once for all targets, and compares outputs with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from harness.core import dtypes
+from harness.core.errors import StageError, UsageError
+from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.trial import Allowances, Ambiguity, Arrays, Call, Form, Trial
+from harness.oracle.forms import in_form
+from harness.oracle.numerics import Agreement, compare_outputs, stated_allowance
+from harness.oracle.reference import Reference
+
+Value = TypeVar("Value")
+
+
+class Oracle:
+    """Its methods raise StageError if the reference fails. For a settled trial it needs neither JAX nor XLA."""
+
+    def __init__(self, reference: Reference) -> None:
+        self.reference = reference
+        self._answers: WeakKeyDictionary[object, dict[str, Any]] = WeakKeyDictionary()
+
+    def expected(self, trial: Trial, call: Call) -> Arrays:
+        if len(call.expected) == len(call.paths):
+            return call.expected
+        return (*call.expected, *in_form(call, self._evaluated(trial, call))[len(call.expected) :])
+
+    def compare(self, trial: Trial, call: Call, outputs: Arrays) -> Agreement:
+        """Measuring is costly, so it is done only for outputs that are not within the floor."""
+        actual, expected = in_form(call, outputs), self.expected(trial, call)
+        agreement = compare_outputs(call.paths, actual, expected, self._floors(trial, call))
+        if agreement.problem and self._can_be_wider(trial, call):
+            return compare_outputs(call.paths, actual, expected, self.allowances(trial, call))
+        return agreement
+
+    def allowances(self, trial: Trial, call: Call) -> Allowances:
+        if not self._can_be_wider(trial, call):
+            return self._floors(trial, call)
+        if call.unmeasured:
+            raise StageError(Verdict.ERROR, Stage.REFERENCE, call.unmeasured)
+        if call.history:
+            history, step = call.history
+            return self._once(history, "allowed", lambda: self.reference.history_allowances(history, trial.timeout))[
+                step
+            ]
+        measured = self._once(call, "allowed", lambda: self._measured(trial, call))
+        if call.stated is None:
+            return measured
+        # Exact where the file says so. Elsewhere the file's bound, or ours if rounding alone can exceed that.
+        pairs = zip(call.stated, measured, strict=True)
+        return [stated if stated is None or ours is None else np.maximum(stated, ours) for stated, ours in pairs]
+
+    def doubt(self, trial: Trial) -> Outcome | None:
+        """What to say in place of a mismatch, if it may not be the backend's fault."""
+        if trial.doubt or trial.ambiguity is Ambiguity.MISMATCH:
+            return trial.doubt
+        from harness.oracle.ambiguity import doubt_about  # imports JAX
+
+        return doubt_about(trial)
+
+    def settled(self, trial: Trial, calls: Sequence[Call], measure: bool = True) -> Trial:
+        """The trial with these calls and nothing left open, to be stored. Without `measure` they get the floor."""
+        filled = tuple(self._settled_call(trial, call, measure) for call in calls)
+        doubt = self.doubt(trial) if filled and measure else trial.doubt
+        return replace(trial, calls=filled, doubt=doubt, ambiguity=Ambiguity.MISMATCH)
+
+    def _settled_call(self, trial: Trial, call: Call, measure: bool) -> Call:
+        expected, allowed, unmeasured = tuple(self.expected(trial, call)), self._floors(trial, call), call.unmeasured
+        try:
+            allowed = self.allowances(trial, call) if measure else allowed
+        except StageError as error:
+            unmeasured = error.outcome.message
+        return replace(call, expected=expected, allowed=allowed, unmeasured=unmeasured, history=None)
+
+    def _floors(self, trial: Trial, call: Call) -> Allowances:
+        """No wider than the allowances, and at hand."""
+        if given := call.allowed or call.stated:
+            return given
+        if call.form is Form.SELECTED:
+            return [None] * len(call.paths)
+        return [stated_allowance(value, *trial.tolerance) for value in self.expected(trial, call)]
+
+    def _can_be_wider(self, trial: Trial, call: Call) -> bool:
+        if call.allowed is not None:
+            return call.unmeasured is not None
+        if trial.tolerance != (None, None) or call.form is Form.SELECTED:
+            return False
+        if call.stated is not None:
+            return any(bound is not None for bound in call.stated)
+        return any(dtypes.is_inexact(value.dtype) for value in self.expected(trial, call))
+
+    def _measured(self, trial: Trial, call: Call) -> Allowances:
+        expected, own = self.expected(trial, call), self._evaluated(trial, call)
+        return self.reference.allowances(self.module(trial, call), call.inputs, expected, own, trial.timeout)
+
+    def _evaluated(self, trial: Trial, call: Call) -> Arrays:
+        return self._once(
+            call, "outputs", lambda: self.reference.evaluate(self.module(trial, call), call.inputs, trial.timeout)
+        )
+
+    def module(self, trial: Trial, call: Call) -> str:
+        """What XLA evaluates for the call."""
+        return call.reference or self._once(call, "module", lambda: static_module(trial.module, call.inputs))
+
+    def _once(self, owner: object, question: str, answer: Callable[[], Value]) -> Value:
+        """A failure is remembered too: a reference that hangs is waited for once, not on each target."""
+        answers = self._answers.setdefault(owner, {})
+        if question not in answers:
+            try:
+                answers[question] = answer()
+            except StageError as error:
+                answers[question] = error.outcome
+        if isinstance(answers[question], Outcome):
+            raise StageError.of(answers[question])
+        return answers[question]
+
+
+def static_module(module: str, inputs: Arrays) -> str:
+    from harness.ir import edits, resizing  # imports JAX
+
+    try:
+        return edits.without_locations(resizing.specialised(module, [array.shape for array in inputs]))
+    except UsageError as error:
+        raise StageError(Verdict.ERROR, Stage.REFERENCE, str(error)) from None

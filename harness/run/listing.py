@@ -1,0 +1,87 @@
+"""What a run lists: each subject on each target, under its node id."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.errors import unknown_name
+from harness.core.outcome import Outcome
+from harness.core.result import Result
+from harness.core.selection import parse_shard, sample
+from harness.core.target import Target
+from harness.oracle.known_issues import Rule
+from harness.run.options import Options
+from harness.run.setup import Setup
+from harness.sources.subject import Subject
+
+
+@dataclass(frozen=True)
+class Listing:
+    parent: str  # the node id of its file or its suite
+    subject: Subject
+    target: Target
+    rules_file: Path | None
+
+    @property
+    def name(self) -> str:
+        return self.subject.item_name(self.target.name)
+
+    @property
+    def id(self) -> str:
+        return f"{self.parent}::{self.name}"
+
+    @property
+    def unit(self) -> str:
+        """The same for all targets of one subject, and so on machines with different devices."""
+        return self.id.removesuffix(f"{self.target.name}]")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What a known issue's case pattern is matched against. No config is in them."""
+        case, label, file = self.subject.case, self.subject.label, Path(self.parent.partition("::")[0]).name
+        item = self.subject.item_name(self.target.device_name)
+        short = (case, f"{case}[{label}]" if label else case, item)
+        return (*short, *(f"{file}::{name}" for name in short), f"{self.parent}::{item}")
+
+    def rules(self, setup: Setup) -> list[Rule]:
+        """The known issues that are in force for it."""
+        iree, jax = (setup.versions(self.target)[name] or "" for name in ("iree_compiler", "jax"))
+        return [
+            rule
+            for rule in setup.rules_in(self.rules_file)
+            if rule.names_device(self.target.device_name) and rule.names_case(self.names) and rule.in_force(iree, jax)
+        ]
+
+    def result_of(self, outcome: Outcome) -> Result:
+        subject = self.subject
+        return new_result(self.id, subject.case, self.target, outcome, variant=subject.variant, tags=subject.tags)
+
+
+def new_result(node_id: str, case: str, target: Target, outcome: Outcome, **more: Mapping[str, str]) -> Result:
+    where = (node_id, case, target.device_name, outcome.verdict, outcome.stage)
+    return Result(*where, config=target.config.name, **more).ending_in(outcome)  # type: ignore[arg-type]
+
+
+def listings(
+    setup: Setup, parent: str, subjects: Iterable[Subject], targets: Iterable[Target], rules_file: Path | None
+) -> list[Listing]:
+    """The targets of one subject follow one another, since they share its export and its reference."""
+    subjects, devices = list(subjects), setup.project.devices
+    for device in (name for subject in subjects for name in subject.named_devices):
+        if device.partition(":")[0] not in devices:
+            raise unknown_name("device", device, devices)
+    return [Listing(parent, subject, target, rules_file) for subject in subjects for target in targets]
+
+
+def chosen_units(tags: Mapping[str, Mapping[str, str]], options: Options) -> set[str]:
+    """Applies --sample and --shard to units, each given with its tags."""
+    chosen = set(tags)
+    if options.sample is not None:
+        # The cases that are named beside a suite all run.
+        drawn = {unit: each for unit, each in tags.items() if "suite" in each or not options.suite}
+        groups = {unit: f"{unit.partition('::')[0]} {each.get('group', '')}" for unit, each in drawn.items()}
+        chosen = (chosen - set(drawn)) | sample(groups, options.sample, options.input_seed)
+    if options.shard:
+        index, count = parse_shard(options.shard)
+        chosen = set(sorted(chosen)[index - 1 :: count])
+    return chosen

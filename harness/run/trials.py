@@ -1,0 +1,75 @@
+"""Makes each subject's trial once, for all its targets."""
+
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+
+from harness.core.errors import StageError
+from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.trial import Trial
+from harness.sources.guard import user_code
+from harness.sources.subject import Context, Draft, Subject
+
+_IMPURE = (
+    "the function gives another program each time that it is traced, so the device and the reference ran different "
+    "ones. Make what varies, such as values from np.random, an argument"
+)
+
+
+@dataclass
+class _Made:
+    draft: Draft
+    whole: Trial | None = None
+
+
+class Trials:
+    """A failure to export, or to make the calls, is the trial's obstacle."""
+
+    def __init__(self, context: Context, capacity: int) -> None:
+        self._context, self._capacity = context, capacity
+        self._made: OrderedDict[Subject, _Made] = OrderedDict()
+
+    def export(self, subject: Subject) -> Draft:
+        """Always afresh."""
+        try:
+            with user_code(Stage.EXPORT, subject.timeout or self._context.timeout):
+                draft = subject.export(self._context)
+        except StageError as error:
+            draft = Draft(Trial("", obstacle=error.outcome), tuple)
+        return replace(draft, trial=replace(draft.trial, refusal=subject.refusal, timeout=subject.timeout))
+
+    def timed_export(self, subject: Subject) -> tuple[Trial, float]:
+        """With no help from JAX's caches."""
+        import jax  # a bundle's host lacks it
+
+        jax.clear_caches()
+        started = time.perf_counter()
+        return self.export(subject).trial, time.perf_counter() - started
+
+    def without_calls(self, subject: Subject) -> Trial:
+        return self._entry(subject).draft.trial
+
+    def with_calls(self, subject: Subject) -> Trial:
+        made = self._entry(subject)
+        if made.whole is None:
+            try:
+                made.whole = replace(made.draft.trial, calls=tuple(made.draft.calls()))
+            except StageError as error:
+                made.whole = replace(made.draft.trial, obstacle=error.outcome)
+        return made.whole
+
+    def impurity(self, subject: Subject) -> Outcome | None:
+        """What to say in place of a mismatch, if a second export gives another module."""
+        again = self.export(subject).trial.module
+        is_pure = again in ("", self.without_calls(subject).module)
+        return None if is_pure else Outcome(Verdict.ERROR, Stage.REFERENCE, _IMPURE)
+
+    def forget(self, subject: Subject) -> None:
+        self._made.pop(subject, None)
+
+    def _entry(self, subject: Subject) -> _Made:
+        if subject not in self._made:
+            self._made[subject] = _Made(self.export(subject))
+            if len(self._made) > self._capacity:
+                self._made.popitem(last=False)
+        return self._made[subject]

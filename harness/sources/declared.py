@@ -1,0 +1,40 @@
+"""The subjects that a module's functions declare with @case and @scenario."""
+
+import inspect
+import sys
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from harness.core.case import Case
+from harness.core.declaration import DECLARATIONS
+from harness.sources.subject import Subject
+
+
+def declarations_of(obj: object) -> Any:
+    """Also those that a decorator above @case has copied, as jax.jit does. It runs none of the object's code."""
+    return inspect.getattr_static(obj, DECLARATIONS, ()) if callable(obj) else ()
+
+
+def is_declared_here(module: ModuleType, name: str, obj: object) -> bool:
+    """False for a case that is imported from the file that it belongs to, or made from one as by jax.grad."""
+    if not declarations_of(obj):
+        return False
+    home, own_name = sys.modules.get(obj.__module__), getattr(obj, "__name__", "")
+    is_elsewhere = home is not module or name != own_name
+    return not (is_elsewhere and declarations_of(getattr(home, own_name, None)) is declarations_of(obj))
+
+
+def declared_subjects(name: str, obj: object) -> list[Subject]:
+    """Those of all its stacked decorators, with pytest's marks on the function. Raises for a wrong declaration."""
+    from harness.sources.cases import case_subjects  # imports JAX
+    from harness.sources.scenarios import scenario_subjects
+
+    declarations, subjects = declarations_of(obj), []
+    for number, declaration in enumerate(declarations, 1):
+        for subject in (case_subjects if isinstance(declaration, Case) else scenario_subjects)(name, declaration):
+            subject = replace(subject, marks=(*subject.marks, *getattr(obj, "pytestmark", ())))
+            if len(declarations) > 1:
+                subject = replace(subject, label=f"{number}-{subject.label}".rstrip("-"), declaration=number)
+            subjects.append(subject)
+    return subjects

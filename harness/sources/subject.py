@@ -1,0 +1,51 @@
+"""What every source makes: subjects, each of which can be exported into a trial."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.core.target import Target
+from harness.core.trial import Call, Refusal, Trial
+from harness.oracle.reference import Reference
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a source may use of the run."""
+
+    seed: int
+    timeout: float
+    reference: Reference
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A trial without its calls. They take memory and time, so only a device that is present asks for them."""
+
+    trial: Trial
+    calls: Callable[[], Sequence[Call]]
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """One variant of one case, or one entry of a suite."""
+
+    case: str
+    export: Callable[[Context], Draft]
+    label: str = ""  # the variant's part of the node id
+    variant: Mapping[str, Any] = field(default_factory=dict)
+    devices: tuple[str, ...] | None = None
+    refusal: Refusal | None = None
+    timeout: float | None = None
+    marks: tuple[Any, ...] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    source: Callable[[], str] = str
+    dynamic: tuple[str, ...] = ()  # the names of the sizes that one compile leaves open
+    declaration: int = 1  # which of the function's stacked decorators
+    named_devices: tuple[str, ...] = ()  # all that the declaration mentions, to catch a misspelt one
+
+    def item_name(self, target: str) -> str:
+        return f"{self.case}[{self.label}-{target}]" if self.label else f"{self.case}[{target}]"
+
+    def is_for(self, target: Target) -> bool:
+        return self.devices is None or any(map(target.is_called, self.devices))

@@ -1,0 +1,64 @@
+"""The devices and configs that a project adds in its pyproject.toml."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness.core.config import BUILT_IN_CONFIGS, Config
+from harness.core.errors import UsageError
+from harness.core.target import BUILT_IN, Device
+from harness.store.toml_files import converted, read_toml
+
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class _DeviceRow:
+    driver: str
+    flags: tuple[str, ...]
+    default_chip: str = ""
+    exclusive: bool = False
+
+
+@dataclass(frozen=True)
+class _ConfigRow:
+    flags: tuple[str, ...] = ()
+    compiler: str | None = None
+
+
+@dataclass(frozen=True)
+class Project:
+    devices: Mapping[str, Device]
+    configs: Mapping[str, Config]
+
+
+def read_project(start: Path) -> Project:
+    """The built-in rows, and those of the nearest pyproject.toml at or above a folder."""
+    devices, configs = dict(BUILT_IN), dict(BUILT_IN_CONFIGS)
+    file = next((f for folder in (start, *start.parents) if (f := folder / "pyproject.toml").is_file()), None)
+    if file is None:
+        return Project(devices, configs)
+    tables = read_toml(file).get("tool", {}).get("harness", {})
+    for name, device in _rows(file, tables, "devices", _DeviceRow):
+        devices[name.lower()] = Device(name.lower(), **vars(device))
+    for name, config in _rows(file, tables, "configs", _ConfigRow):
+        if name.lower() in map(str.lower, configs):
+            raise UsageError(f"{file}: there is a config called {name} already, in some letter case; rename yours")
+        compiler = config.compiler and compiler_path(config.compiler, file.parent)
+        configs[name] = replace(Config(name, **vars(config)), compiler=compiler)
+    return Project(devices, configs)
+
+
+def _rows(file: Path, tables: Mapping[str, Any], kind: str, row: type[Row]) -> Iterator[tuple[str, Row]]:
+    for name, table in converted(tables.get(kind, {}), dict, f"{file}: [tool.harness.{kind}]").items():
+        where = f"{file}: [tool.harness.{kind}.{name}]"
+        if not name.replace("-", "").replace("_", "").isalnum():
+            raise UsageError(f"{where} needs a name of letters, digits, - and _")
+        yield name, converted(table, row, where)
+
+
+def compiler_path(given: str, folder: Path) -> str:
+    """A path counts from the folder. A bare name that is no file there is left for PATH."""
+    path = folder / Path(given).expanduser()
+    return str(path) if "/" in given or path.is_file() else given
