@@ -1,7 +1,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,26 +30,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="n=SIZES",
         help="a list (n=64,77x1000), a range (n=50..99) or a CSV file; repeat it to hold another size at one value",
     )
+    parser.add_argument("--length-column", metavar="NAME", help="the CSV file's column of lengths")
+    parser.add_argument("--calls-column", metavar="NAME", help="its column of calls, or none for one call a row")
     parser.add_argument("--calls", type=_count, default=1, metavar="N", help="calls for each one listed. Default: 1")
     parser.epilog = "It measures one target: cpu, or else the first of the case's devices, unless you name another."
     parser.add_argument("--results", type=Path, default="reports", metavar="DIR", help="default: reports")
     add_run_options(parser, TARGET_OPTIONS)
 
 
-def _sizes(options: Sequence[str], calls: int) -> dict[str, Mapping[int, int]]:
+def _sizes(arguments: argparse.Namespace) -> dict[str, Mapping[int, int]]:
     sizes: dict[str, Mapping[int, int]] = {}
-    for option in options:
+    for option in arguments.sizes:
         name, equals, text = (part.strip() for part in option.partition("="))
         if not (equals and name.isidentifier()):
             raise UsageError(f"--sizes {option[:60]!r} must start with the name of a size, as in --sizes n=50..99")
         if name in sizes:
             raise UsageError(f"--sizes gives {name} twice; join the two with a comma")
-        sizes[name] = {length: count * calls for length, count in read_lengths(name, text).items()}
+        calls = read_lengths(name, text, arguments.length_column, arguments.calls_column)
+        sizes[name] = {length: count * arguments.calls for length, count in calls.items()}
     return sizes
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sizes = _sizes(arguments.sizes, arguments.calls)  # before JAX is imported, so that a mistake is told at once
+    sizes = _sizes(arguments)  # before JAX is imported, so that a mistake is told at once
 
     from harness.report import build_site
     from harness.report.advice_plot import advice_svg

@@ -2,131 +2,157 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from harness.core.config import DEFAULT_CONFIG
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.result import Result
 from harness.core.signature import normalise
-from harness.oracle.known_issues import Rule
+from harness.core.target import Device
+from harness.oracle.case_names import CaseOnTarget
+from harness.oracle.known_issues import Rule, Versions, outcome_of
 
 _PLACEHOLDERS = re.compile(r"(?<![A-Za-z])(?:N|PATH|(?:tensor|vector|memref)(?![.]\w))(?![A-Za-z])|(?<!\w)_(?!\w)")
 _ENOUGH_OF_A_MESSAGE = 60
 
 
 @dataclass(frozen=True)
-class CollectedCase:
-    """A case on a device. It was collected, and may not have been run."""
+class CollectedCase(CaseOnTarget):
+    """It may not have been run."""
 
-    id: str
-    device: str
-    applies: bool  # False if the case is only for other devices
-    names: Sequence[str]  # as CaseItem.names has them
-    path: str
-    rules_file: str
+    applies: bool = True  # False if the case is only for other devices
     result: Result | None = None
 
     @property
     def outcome(self) -> Outcome | None:
-        return Outcome(self.result.verdict, self.result.stage, self.result.message) if self.result else None
+        return outcome_of(self.result) if self.result else None
 
     def is_named_by(self, rule: Rule) -> bool:
-        return self.applies and rule.names_device(self.device) and rule.names_case(self.names)
+        return self.applies and rule.names_target(self.target) and rule.names_case(self.names)
+
+    def is_explained_by(self, rule: Rule) -> bool:
+        return self.outcome is not None and rule.explains(self.outcome) and self.is_named_by(rule)
 
 
 @dataclass(frozen=True)
 class Scope:
     """What a rule could name, and how much of that the run saw."""
 
-    entries: Sequence[CollectedCase]
-    devices: Collection[str]  # every one that has a row
+    cases: Sequence[CollectedCase]
+    devices: Mapping[str, Device]  # every one that has a row
     may_be_elsewhere: Callable[[str], bool]  # whether a case pattern could match in a file that was not collected
-    iree: str
-    jax: str
+    versions: Versions
 
 
 @dataclass
 class Update:
     fixed: list[Rule] = field(default_factory=list)
-    proposed: list[dict[str, Any]] = field(default_factory=list)
+    proposed: list[Rule] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-
-def title(rule: Rule) -> str:
-    cases = ", ".join(rule.case[:3]) + (", ..." if len(rule.case) > 3 else "")
-    return f"the rule for {cases}" + ("" if rule.device == ("*",) else f" on {', '.join(rule.device)}")
 
 
 def plan_update(rules: Sequence[Rule], scope: Scope) -> Update:
     update = Update()
-    current = [rule for rule in rules if replace(rule, reason="any").in_force(scope.iree, scope.jax)]
+    current = [rule for rule in rules if rule.is_for(scope.versions)]
     for rule in current:
         _review(rule, scope, update)
     update.notes += [
-        f"{title(rule)} does not count until it has a reason"
+        f"{rule.title} does not count until it has a reason"
         for rule in current
-        if not rule.reason.strip() and rule not in update.fixed
+        if not rule.has_reason and rule not in update.fixed
     ]
-    clusters: dict[tuple[str, str], list[CollectedCase]] = defaultdict(list)
-    for entry in scope.entries:
-        outcome = entry.outcome
-        if not (entry.result and entry.result.failure and outcome):
-            continue
-        if not any(rule.explains(outcome) and entry.is_named_by(rule) for rule in current):
-            # Wrong numbers all read alike, whatever their cause, so those of two cases are kept apart.
-            clusters[outcome.signature, entry.names[3] if outcome.verdict is Verdict.MISMATCH else ""].append(entry)
-    update.proposed = [_propose(cluster, scope.entries) for _, cluster in sorted(clusters.items())]
+    # The default comes first: its rules serve every config.
+    for config in sorted(
+        {case.target.config.name for case in scope.cases}, key=lambda name: (name != DEFAULT_CONFIG, name)
+    ):
+        cases = [case for case in scope.cases if case.target.config.name == config]
+        update.proposed += [_propose(cluster, cases) for cluster in _unexplained(cases, current + update.proposed)]
     return update
 
 
+def _unexplained(cases: Sequence[CollectedCase], rules: Sequence[Rule]) -> list[list[CollectedCase]]:
+    """The failures that have no rule, by cause."""
+    clusters = defaultdict(list)
+    for case in cases:
+        outcome = case.outcome
+        if outcome and case.result and case.result.failure and not any(map(case.is_explained_by, rules)):
+            # Wrong numbers all read alike, whatever their cause, so those of two cases are kept apart.
+            clusters[outcome.signature, case.names[1] if outcome.verdict is Verdict.MISMATCH else ""].append(case)
+    return [clusters[cause] for cause in sorted(clusters)]
+
+
 def _review(rule: Rule, scope: Scope, update: Update) -> None:
-    named = [entry for entry in scope.entries if entry.is_named_by(rule)]
-    is_seen_whole = not any(map(scope.may_be_elsewhere, rule.case))
-    passed = [entry for entry in named if entry.outcome and rule.is_disproved_by(entry.outcome)]
-    # A rule that names no device claims a failure on any, so the devices of this run can disprove it.
-    wanted = {*filter(rule.names_device, scope.devices), *(name for name in rule.device if ":" in name)}
-    run = {name for entry in scope.entries for name in (entry.device, entry.device.partition(":")[0])}
-    idle = "*" not in rule.device and wanted - run
-    if passed and len(passed) == len(named) and is_seen_whole and not idle:
-        update.fixed.append(rule)
-    elif passed:
-        rest = [entry for entry in named if entry not in passed]
-        why = "others that it names were not run"
-        if any(entry.result and entry.result.verdict.is_failure for entry in rest):
-            why = "others that it names still fail; narrow it"
-        update.notes.append(f"kept {title(rule)}: {passed[0].id} passes, but {why}")
+    named = [case for case in scope.cases if case.is_named_by(rule)]
+    passed = [case for case in named if case.outcome and rule.is_disproved_by(case.outcome)]
+    if news := [case for case in passed if rule.under(case.target.config.name).strict]:
+        if any(case.result and case.result.verdict.is_failure for case in named):
+            update.notes.append(
+                f"kept {rule.title}: {news[0].id} passes, but others that it names still fail; narrow it"
+            )
+        elif len(passed) < len(named) or any(map(scope.may_be_elsewhere, rule.case)) or _has_idle_targets(rule, scope):
+            update.notes.append(f"kept {rule.title}: {news[0].id} passes, but others that it names were not run")
+        else:
+            update.fixed.append(rule)
     for pattern in rule.case:
         alone = replace(rule, case=(pattern,))
-        if not scope.may_be_elsewhere(pattern) and not any(alone.names_case(entry.names) for entry in scope.entries):
-            update.notes.append(f"{title(alone)} matches no case")
+        if not scope.may_be_elsewhere(pattern) and not any(alone.names_case(case.names) for case in scope.cases):
+            update.notes.append(f"{alone.title} matches no case")
 
 
-def _propose(cluster: Sequence[CollectedCase], entries: Sequence[CollectedCase]) -> dict[str, Any]:
-    outcomes = [entry.outcome for entry in cluster if entry.outcome]
-    devices = list(dict.fromkeys(entry.device for entry in cluster))
-    cases = list(
-        dict.fromkeys(_widest_names(cluster, [entry for entry in entries if entry.applies and entry.device in devices]))
+def _has_idle_targets(rule: Rule, scope: Scope) -> bool:
+    """A rule that names no device claims a failure on any, so the devices of this run can disprove it."""
+    targets = {case.target for case in scope.cases}
+    devices = {name for name, row in scope.devices.items() if rule.names_device(name, row.control)}
+    devices |= {name for name in rule.device if ":" in name}
+    devices -= {name for target in targets for name in (target.device_name, target.device.name)}
+    narrowed = [
+        *(replace(rule, config=(pattern,)) for pattern in rule.config),
+        *(replace(rule, chip=(pattern,)) for pattern in rule.chip),
+        *(replace(rule, driver=(pattern,)) for pattern in rule.driver),
+    ]
+    return ("*" not in rule.device and bool(devices)) or not all(
+        any(part.names_target(target) and part.under(target.config.name).strict for target in targets)
+        for part in narrowed
     )
-    rule = {
-        "case": cases[0] if len(cases) == 1 else sorted(cases),
-        "device": devices[0] if len(devices) == 1 else sorted(devices),
-        "stage": str(outcomes[0].stage),
-        "verdict": str(outcomes[0].verdict),
-        "message": _message_pattern([outcome.message for outcome in outcomes]),
-        "fault": "jax" if outcomes[0].stage in (Stage.EXPORT, Stage.REFERENCE) else "",
+
+
+def _propose(cluster: Sequence[CollectedCase], under_its_config: Sequence[CollectedCase]) -> Rule:
+    outcomes = [case.outcome for case in cluster if case.outcome]
+    devices = {case.target.device_name for case in cluster}
+    others = [case for case in under_its_config if case.applies and case.target.device_name in devices]
+    config = cluster[0].target.config.name
+    return Rule(
+        case=tuple(sorted(set(_widest_names(cluster, others)))),
+        device=tuple(sorted(devices)),
+        config=() if config == DEFAULT_CONFIG else (config,),
+        stage=(str(outcomes[0].stage),),
+        verdict=(str(outcomes[0].verdict),),
+        message=_message_pattern([outcome.message for outcome in outcomes]),
+        fault="jax" if outcomes[0].stage in (Stage.EXPORT, Stage.REFERENCE) else Rule.fault,
+        reason="",
+    )
+
+
+def as_table(proposed: Rule) -> dict[str, Any]:
+    """As one would write it in the file."""
+    table = {
+        key: getattr(proposed, key) for key in ("case", "device", "config", "stage", "verdict", "message", "fault")
     }
-    return {**{key: value for key, value in rule.items() if value}, "reason": ""}
+    table = {key: value for key, value in table.items() if value != getattr(Rule, key, None)}
+    lists = {
+        key: value[0] if len(value) == 1 else list(value) for key, value in table.items() if isinstance(value, tuple)
+    }
+    return {**table, **lists, "reason": ""}
 
 
 def _widest_names(cluster: Sequence[CollectedCase], on_its_devices: Sequence[CollectedCase]) -> Iterator[str]:
-    """For each entry, its first name that nothing outside the cluster has: a pass there would count as fixed."""
-    members = {entry.id for entry in cluster}
-    taken = {name for entry in on_its_devices if entry.id not in members for name in entry.names}
-    for entry in cluster:
-        case, variant, item, *qualified = entry.names
-        choices = (case, qualified[0], variant, qualified[1], item, *qualified[2:])
-        yield next((name for name in choices if name not in taken), entry.id)
+    """For each case, its first name that nothing outside the cluster has: a pass there would count as fixed."""
+    members = {case.id for case in cluster}
+    taken = {name for case in on_its_devices if case.id not in members for name in case.names}
+    for case in cluster:
+        yield next((name for name in case.names if name not in taken), case.id)
 
 
 def _message_pattern(messages: Sequence[str]) -> str:

@@ -106,7 +106,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         state.raise_deferred()
         for item in items:
             if isinstance(item, CaseItem):
-                state.setup.rules_in(item.listing.rules_file)
+                state.setup.known_issues(item.listing.rules_file)
     if "download" not in config.option.markexpr:
         items[:] = [item for item in items if not (isinstance(item, CaseItem) and item.get_closest_marker("download"))]
     yield

@@ -17,7 +17,7 @@ from harness.plugin.lookahead import upcoming_items
 from harness.plugin.state import STATE
 
 if TYPE_CHECKING:
-    from harness.oracle.known_issues import Rule
+    from harness.oracle.known_issues import CaseRules
     from harness.run.listing import Listing
     from harness.sources.subject import Subject
 
@@ -93,14 +93,14 @@ class CaseItem(RecordedItem):
         return [kind.from_parent(parent, name=listing.name, listing=listing) for listing in found]
 
     @cached_property
-    def rules(self) -> "list[Rule]":
+    def rules(self) -> "CaseRules":
         return self.listing.rules(self.state.setup)
 
     @cached_property
     def suits_a_batch(self) -> bool:
         """False if it will not run, or is known to fail and so would be redone alone."""
         is_marked = self.get_closest_marker("skip") or self.get_closest_marker("skipif")
-        return self.subject.is_for(self.target) and not is_marked and not any(rule.strict for rule in self.rules)
+        return self.subject.is_for(self.target) and not is_marked and not self.rules.expects_failure
 
     def _upcoming(self) -> "Iterator[Subject]":
         for item in upcoming_items(self) if self.suits_a_batch else ():
@@ -114,13 +114,12 @@ class CaseItem(RecordedItem):
         return self.state.setup.engine.judge_subject(self.subject, self.target, self._upcoming())
 
     def runtest(self) -> None:
-        from harness.oracle.known_issues import with_rules
         from harness.run.reproducer import failure_of, reproducer_files
         from harness.store.failures import folder_name
 
         started, engine = time.perf_counter(), self.state.setup.engine
         outcome = self.judge()
-        result = with_rules(self.result_of(outcome), self.rules)
+        result = self.rules.applied(self.result_of(outcome))
         if outcome.verdict.is_failure:
             failure = failure_of(engine, self.nodeid, self.subject, self.target, outcome)
             self.files = reproducer_files(engine, failure, result.known)

@@ -11,7 +11,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     **RUN_OPTIONS,
     "results": {"metavar": "DIR", "help": "where runs and index.html go. Default: reports"},
     "resume": {**SWITCH, "help": "continue the last run of this command, if it was killed or interrupted"},
-    "update-known-issues": {**SWITCH, "help": "propose rules for new failures, and remove the rules that are fixed"},
+    "update-known-issues": {**SWITCH, "help": "propose rules, remove those that are fixed, and write their lists"},
     "paired": {**SWITCH, "help": "with --benchmark-only: interleave this run's compiler and flags with a baseline"},
     "baseline-compile": {"metavar": "PATH", "help": "the baseline of --paired. Default: the installed compiler"},
     "baseline-flag": {"action": "append", "metavar": "FLAG", "help": "an extra flag for that baseline; repeatable"},

@@ -61,7 +61,7 @@ class RunState:
             return
         with usage_errors():
             self.setup.check()
-            self.setup.rules_in(self.rules_file(None))
+            self.setup.known_issues(self.rules_file(None))
             if self.options.require_device and not self.is_distributing:
                 self.setup.targets  # noqa: B018
 

@@ -9,7 +9,8 @@ from harness.core.outcome import Outcome
 from harness.core.result import Result
 from harness.core.selection import parse_shard, sample
 from harness.core.target import Target
-from harness.oracle.known_issues import Rule
+from harness.oracle.case_names import CaseOnTarget
+from harness.oracle.known_issues import CaseRules
 from harness.run.options import Options
 from harness.run.setup import Setup
 from harness.sources.subject import Subject
@@ -35,22 +36,10 @@ class Listing:
         """The same for all targets of one subject, and so on machines with different devices."""
         return self.id.removesuffix(f"{self.target.name}]")
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """What a known issue's case pattern is matched against. No config is in them."""
-        case, label, file = self.subject.case, self.subject.label, Path(self.parent.partition("::")[0]).name
-        item = self.subject.item_name(self.target.device_name)
-        short = (case, f"{case}[{label}]" if label else case, item)
-        return (*short, *(f"{file}::{name}" for name in short), f"{self.parent}::{item}")
-
-    def rules(self, setup: Setup) -> list[Rule]:
+    def rules(self, setup: Setup) -> CaseRules:
         """The known issues that are in force for it."""
-        iree, jax = (setup.versions(self.target)[name] or "" for name in ("iree_compiler", "jax"))
-        return [
-            rule
-            for rule in setup.rules_in(self.rules_file)
-            if rule.names_device(self.target.device_name) and rule.names_case(self.names) and rule.in_force(iree, jax)
-        ]
+        case = CaseOnTarget(self.id, self.subject.case, self.target)
+        return setup.known_issues(self.rules_file).for_case(case, setup.versions(self.target), setup.options.input_seed)
 
     def result_of(self, outcome: Outcome) -> Result:
         subject = self.subject

@@ -13,13 +13,12 @@ from harness.core.errors import UsageError
 from harness.core.machine import describe_machine, usable_cores
 from harness.core.selection import parse_shard
 from harness.core.target import BUILT_IN, Target, parse_devices
-from harness.oracle.known_issues import Rule
 from harness.run.engine import Engine
 from harness.run.options import Options
 from harness.run.settings import DEFAULT_TIMEOUT, Settings, default_memory_limit
 from harness.store import provenance
+from harness.store.known_issues import KnownIssues
 from harness.store.project import Project, compiler_path, read_project
-from harness.store.toml_files import read_rules
 
 RULES_FILE = "known_issues.toml"
 _MOST_JOBS = 4  # one process cannot export and run programs fast enough for more
@@ -44,7 +43,7 @@ class Setup:
         )
         self.engine = Engine(settings)
         self._probes: Future[list[Target]] | None = None
-        self._rules: dict[Path, list[Rule]] = {}
+        self._known_issues: dict[Path, KnownIssues] = {}
 
     def path(self, given: str) -> Path:
         return self.start / Path(given).expanduser()
@@ -119,10 +118,10 @@ class Setup:
         folders = case_file.parents[: names.index("cases") + 1 if "cases" in names else 1]
         return next((folder / RULES_FILE for folder in folders if (folder / RULES_FILE).is_file()), None)
 
-    def rules_in(self, file: Path | None) -> list[Rule]:
-        if file and file not in self._rules:
-            self._rules[file] = read_rules(file, self.project.devices)
-        return self._rules[file] if file else []
+    def known_issues(self, file: Path | None) -> KnownIssues:
+        if file and file not in self._known_issues:
+            self._known_issues[file] = KnownIssues.load(file, self.project.devices, self.project.configs)
+        return self._known_issues[file] if file else KnownIssues()
 
     def versions(self, target: Target | None = None) -> dict[str, str | None]:
         """With the compiler of one target's config, or else that of the run as a whole."""

@@ -3,44 +3,123 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import UsageError
+from harness.core.config import BUILT_IN_CONFIGS, Config
 from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.result import Result
 from harness.core.signature import normalise
-from harness.core.target import BUILT_IN
-from harness.oracle.known_issues import Rule, deciding_rule
-from harness.store.toml_files import parse_rules, read_rules
+from harness.core.target import BUILT_IN, Target
+from harness.oracle.case_names import CaseOnTarget
+from harness.oracle.known_issues import CaseRules, Rule
+from harness.sources.suites import SHIPPED_RULES
+from harness.store.known_issues import KnownIssues
+from harness.store.rule_reader import parse_rules, read_rules
 
+VERSIONS = {"iree_compiler": "3.14.0rc20261115", "jax": "0.10.2"}
 FILE = '[[issue]]\ncase = "conv*"\nstage = "run"\nverdict = "crash"\nreason = "Naïve indexing."\n'
 TABLE = {"case": "f", "stage": "run", "verdict": "crash", "reason": "why"}
 
 
 def rule(**fields):
-    return parse_rules({"issue": [TABLE | fields]}, BUILT_IN)[0]
+    return parse_rules({"issue": [TABLE | fields]}, BUILT_IN, BUILT_IN_CONFIGS, "rules")[0]
+
+
+def on(device="cpu", config="default", **fields):
+    return Target(BUILT_IN[device], config=Config(config), **fields)
+
+
+def decides(rules, outcome):
+    result = CaseRules(tuple(rules)).applied(Result("f", "f", "cpu", outcome.verdict, outcome.stage, outcome.message))
+    return result.known or result.fixed
 
 
 def test_only_the_same_failure_is_known():
     known = [rule(message="SIG(SEGV|BUS)")]
-    assert deciding_rule(known, Outcome(Verdict.CRASH, Stage.RUN, "died of SIGSEGV"))
-    assert not deciding_rule(known, Outcome(Verdict.CRASH, Stage.RUN, "died of SIGABRT"))
-    assert not deciding_rule(known, Outcome(Verdict.CRASH, Stage.COMPILE, "died of SIGSEGV"))
-    assert not deciding_rule(known, Outcome(Verdict.TIMEOUT, Stage.RUN, "died of SIGSEGV"))
+    assert decides(known, Outcome(Verdict.CRASH, Stage.RUN, "died of SIGSEGV"))
+    assert not decides(known, Outcome(Verdict.CRASH, Stage.RUN, "died of SIGABRT"))
+    assert not decides(known, Outcome(Verdict.CRASH, Stage.COMPILE, "died of SIGSEGV"))
+    assert not decides(known, Outcome(Verdict.TIMEOUT, Stage.RUN, "died of SIGSEGV"))
 
 
 def test_what_counts_as_fixed():
     passed, compiled = Outcome(Verdict.PASS, Stage.NUMERICS), Outcome(Verdict.COMPILED, Stage.COMPILE)
-    assert deciding_rule([rule()], passed)
-    assert deciding_rule([rule(stage="compile")], compiled)
-    assert not deciding_rule([rule()], compiled)
-    assert not deciding_rule([rule()], Outcome(Verdict.SKIPPED, Stage.EXPORT))
-    assert not deciding_rule([rule(strict=False)], passed)
+    assert decides([rule()], passed)
+    assert decides([rule(stage="compile")], compiled)
+    assert not decides([rule()], compiled)
+    assert not decides([rule()], Outcome(Verdict.SKIPPED, Stage.EXPORT))
+    assert not decides([rule(strict=False)], passed)
 
 
 def test_versions_devices_and_case_patterns():
     ranged = rule(iree=">=3.14,<3.15", jax="<1", device=["CUDA", "cpu"], case="conv[n5-*]")
-    assert ranged.in_force("3.14.0rc20261115", "0.10.2")
-    assert not any(ranged.in_force(*pair) for pair in [("3.15.0rc1", "0.10"), ("3.14", "1.0"), ("unknown", "0.10")])
+    assert ranged.is_for(VERSIONS)
+    for other in ({"iree_compiler": "3.15.0rc1"}, {"jax": "1.0"}, {"iree_compiler": "unknown"}, {"jax": None}):
+        assert not ranged.is_for(VERSIONS | other)
     assert [ranged.names_device(name) for name in ("cuda:1", "cpu", "cpu-sync")] == [True, True, False]
     assert [ranged.names_case([name]) for name in ("conv[n5-strides1x1]", "convn")] == [True, False]
-    assert not rule(reason=" ").in_force("3.14", "0.10")
+    assert not rule(reason=" ").has_reason
+
+
+def test_the_keys_of_released_rules_stay():
+    assert rule().key == rule(workaround="O2", reason="other", flaky=True).key == "21af78596d5d"
+    assert len({rule().key, rule(config="O2").key, rule(chip="x").key, rule(driver="x").key}) == 4
+
+
+@pytest.mark.parametrize(
+    ("fields", "config", "is_known", "is_fixed"),
+    [
+        ({}, "default", True, True),
+        ({}, "O2", True, False),
+        ({"case": "conv[n77-cpu]"}, "O2", True, False),
+        ({"case": "cases/a.py::conv[n77-cpu]"}, "O2", True, False),
+        ({"case": "conv[n77-cpu+O3]"}, "O2", False, False),
+        ({"config": "o2"}, "O2", True, True),
+        ({"config": "O2"}, "O2+mine", True, False),
+        ({"config": "O2"}, "default", False, False),
+        ({"config": "O2+O3"}, "O2", False, False),
+        ({"config": "O2+O3"}, "O3+O2", True, True),
+        ({"config": "O?"}, "O3", True, True),
+        ({"config": "default"}, "O2", False, False),
+    ],
+)
+def test_configs(fields, config, is_known, is_fixed):
+    target = on(config=config)
+    case = CaseOnTarget(f"cases/a.py::conv[n77-{target.name}]", "conv", target)
+    rules = KnownIssues([rule(**{"case": "a.py::conv[n77]"} | fields)]).for_case(case, VERSIONS, 0).rules
+    assert decides(rules, Outcome(Verdict.CRASH, Stage.RUN)) == is_known
+    assert decides(rules, Outcome(Verdict.PASS, Stage.NUMERICS)) == is_fixed
+
+
+def test_chips_drivers_and_controls():
+    card = on("cuda", chip="sm_89", description="NVIDIA H200")
+    lavapipe = on("vulkan", description="llvmpipe (LLVM 15.0.6, 256 bits)")
+    targets = {"card": card, "lavapipe": lavapipe, "xla": on("xla")}
+
+    def named(**fields):
+        return [name for name, target in targets.items() if rule(**fields).names_target(target)]
+
+    assert named(chip="SM_8?") == named(chip="*h200") == named(driver="nvidia*") == named(driver="CUDA") == ["card"]
+    assert named(driver="LLVMpipe*") == named(driver="vulkan") == ["lavapipe"]
+    assert named(driver="vulkan", chip="nvidia*") == named(device="x*") == []
+    assert named() == named(device="*") == ["card", "lavapipe"]
+    assert named(device="xla") == named(device="x*", fault="jax") == ["xla"]
+
+
+@pytest.mark.parametrize(
+    ("device", "verdict", "stage", "message", "hint"),
+    [
+        ("cpu", "error", "compile", "failed to legalize operation 'stablehlo.fft'", "FFT"),
+        ("cpu", "error", "compile", "lld: undefined symbol: sin", "libm"),
+        ("cuda", "error", "compile", "lld: undefined symbol: sin", None),
+        ("xla", "error", "compile", "failed to legalize operation 'stablehlo.fft'", None),
+        ("cpu", "crash", "compile", "iree-compile died of SIGSEGV", None),
+        ("vulkan", "error", "compile", "something else went wrong with f64", None),
+        ("vulkan", "mismatch", "numerics", "result[0] f16[3]: 1 of 3 elements differ", None),
+    ],
+)
+def test_only_a_specific_diagnostic_gets_a_hint(device, verdict, stage, message, hint):
+    shipped = KnownIssues.load(SHIPPED_RULES, BUILT_IN, BUILT_IN_CONFIGS)
+    found = shipped.hint_for(Outcome(Verdict(verdict), Stage(stage), message), on(device), VERSIONS)
+    assert hint in found.reason if hint else found is None
 
 
 @pytest.mark.parametrize(
@@ -55,7 +134,9 @@ def test_versions_devices_and_case_patterns():
 )
 def test_a_file_as_people_save_it(tmp_path, data):
     (tmp_path / "k.toml").write_bytes(data)
-    assert read_rules(tmp_path / "k.toml", BUILT_IN) == [Rule(("conv*",), ("run",), ("crash",), "Naïve indexing.")]
+    assert read_rules(tmp_path / "k.toml", BUILT_IN, BUILT_IN_CONFIGS) == [
+        Rule(("conv*",), ("run",), ("crash",), "Naïve indexing.")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +151,7 @@ def test_a_file_as_people_save_it(tmp_path, data):
         (FILE + 'strict = "no"', "rule 1: strict must be true or false, not a string"),
         (FILE + "device = []", "rule 1: device must not be empty"),
         (FILE + "device = 3", "rule 1: device must be a string or a list, not a whole number"),
+        (FILE + 'config = "O2+defualt"', "Did you mean 'default'"),
         (FILE.replace("crash", "pass"), "unknown verdict"),
         (FILE + 'message = "("', "not a regular expression"),
         (FILE + 'iree = "3.14"', "version range"),
@@ -80,7 +162,7 @@ def test_a_file_as_people_save_it(tmp_path, data):
 def test_a_broken_file(tmp_path, text, message):
     (tmp_path / "k.toml").write_text(text)
     with pytest.raises(UsageError, match=f"k.toml.*{message}"):
-        read_rules(tmp_path / "k.toml", BUILT_IN)
+        read_rules(tmp_path / "k.toml", BUILT_IN, BUILT_IN_CONFIGS)
 
 
 @given(

@@ -1,36 +1,46 @@
 import codecs
 import re
 import tomllib
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.core.config import BUILT_IN_CONFIGS, Config
 from harness.core.outcome import Stage, Verdict
 from harness.core.result import Result
-from harness.core.target import BUILT_IN
-from harness.oracle.rule_updates import CollectedCase, Scope, plan_update
+from harness.core.target import BUILT_IN, Target
+from harness.oracle.rule_updates import CollectedCase, Scope, as_table, plan_update
 from harness.store.rule_file import edit_rules_file, edited_rules
-from harness.store.toml_files import parse_rules
+from harness.store.rule_reader import parse_rules
 
 
 def rule(case, **more):
     return {"case": case, "stage": "compile", "verdict": "error", "reason": "why", **more}
 
 
-def entry(case, device="cpu", verdict="pass", message="no such op", label=""):
-    variant, name = (f"{case}[{label}]", f"{case}[{label}-{device}]") if label else (case, f"{case}[{device}]")
-    names = (case, variant, name, *(f"a.py::{each}" for each in (case, variant, name)), f"cases/a.py::{name}")
+def entry(case, device="cpu", verdict="pass", message="no such op", label="", config="default"):
+    target = Target(BUILT_IN[device], config=Config(config))
+    node_id = f"cases/a.py::{case}[{label}{'-' * bool(label)}{target.name}]"
     stage = Stage.COMPILE if verdict in ("error", "compiled") else Stage.NUMERICS
-    result = verdict and Result(names[-1], case, device, Verdict(verdict), stage, message)
+    result = verdict and Result(node_id, case, device, Verdict(verdict), stage, message, config=config)
     if result and result.verdict.is_failure:
-        result = Result(**{**vars(result), "failure": "failures/x"})
-    return CollectedCase(names[-1], device, True, names, "a.py", "rules.toml", result or None)
+        result = replace(result, failure="failures/x")
+    return CollectedCase(node_id, case, target, result=result or None)
+
+
+def parsed(document):
+    return parse_rules(document, BUILT_IN, BUILT_IN_CONFIGS, "rules")
 
 
 def plan(rules, *entries, elsewhere=False):
-    parsed = parse_rules({"issue": rules}, BUILT_IN)
-    return plan_update(parsed, Scope(entries, BUILT_IN, lambda _: elsewhere, "3.14.0", "0.10.2"))
+    versions = {"iree_compiler": "3.14.0", "jax": "0.10.2"}
+    return plan_update(parsed({"issue": rules}), Scope(entries, BUILT_IN, lambda _: elsewhere, versions))
+
+
+def proposals(rules, *entries):
+    return [as_table(each) for each in plan(rules, *entries).proposed]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +58,14 @@ def plan(rules, *entries, elsewhere=False):
         ({}, [entry("a", verdict="skipped")], False),
         ({"iree": "<3"}, [entry("a")], False),
         ({"strict": False}, [entry("a")], False),
+        ({"flaky": True}, [entry("a")], False),
+        ({}, [entry("a", config="O2")], False),
+        ({}, [entry("a"), entry("a", config="O2")], True),
+        ({}, [entry("a"), entry("a", verdict="error", config="O2")], False),
+        ({"config": "O2"}, [entry("a", config="O2")], True),
+        ({"config": "O2"}, [entry("a", config="O2+mine")], False),
+        ({"config": ["O2", "O3"]}, [entry("a", config="O2")], False),
+        ({"driver": ["local-task", "cuda"]}, [entry("a")], False),
     ],
 )
 def test_a_rule_goes_only_if_all_that_it_names_was_run_and_passed(fields, entries, is_fixed):
@@ -68,21 +86,27 @@ def test_one_rule_for_each_cluster_covers_its_failures_and_no_pass():
         entry("c", verdict="mismatch", message="result[0] f32[3]: 1 of 3 elements differ"),
         entry("d", verdict="mismatch", message="result[0] f32[3]: 1 of 3 elements differ"),
     ]
-    proposed = plan([], *entries).proposed
+    proposed = proposals([], *entries)
     assert [each["case"] for each in proposed] == [["a[cpu]", "b[n7]"], "c", "d"]
     assert not re.search(proposed[0]["message"], "cannot lower 'sort'")
-    rules = parse_rules({"issue": proposed}, BUILT_IN)
-    assert not any(each.in_force("3.14.0", "0.10.2") for each in rules)
+    rules = parsed({"issue": proposed})
+    assert not any(each.has_reason for each in rules)
     for each in entries:
         covering = [one for one in rules if each.is_named_by(one)]
         assert [one.explains(each.outcome) for one in covering] == [True] * each.outcome.verdict.is_failure
     assert plan(proposed, *entries).proposed == []
 
 
+def test_a_proposed_rule_names_a_config_only_if_the_default_is_spared():
+    always = [entry("a", verdict="error", config=config) for config in ("O2", "default")]
+    proposed = proposals([], *always, entry("b"), entry("b", verdict="error", config="O2"))
+    assert [(each["case"], each.get("config")) for each in proposed] == [("a", None), ("b", "O2")]
+
+
 @given(st.text(max_size=60))
 def test_a_proposed_rule_survives_the_file_and_matches_any_message(message):
     failing = entry("a", verdict="error", message=f"failed here: {message}")
-    (proposed,) = parse_rules(tomllib.loads(edited_rules("", [], plan([], failing).proposed)), BUILT_IN)
+    (proposed,) = parsed(tomllib.loads(edited_rules("", [], proposals([], failing))))
     assert proposed.explains(failing.outcome)
 
 
@@ -154,3 +178,24 @@ def test_a_run_on_two_workers_updates_the_file_and_a_reason_makes_the_rule_count
     assert [each["case"] for each in tomllib.loads(text)["issue"]] == [*names[1:], "spectrum"]
     rules.write_text(text := text.replace('reason = ""', 'reason = "only powers of two"'))
     assert project.pytest(*arguments).status == 0 and rules.read_text() == text
+
+
+def test_a_broken_compiler_cannot_hide_behind_a_rule(project):
+    project.cases(
+        """
+        power_known = case(f32["4"], reference=np.negative)(lambda x: x * 2)
+        power_sound = case(f32["4"], f32["4"])(lambda x, y: x + y)
+        """
+    )
+    wide = rule("power_*", stage="numerics", verdict="mismatch", strict=False)
+    project.write("cases/known_issues.toml", edited_rules("", [], [wide]))
+    broken = project.compiler('sed -i s/stablehlo.add/stablehlo.subtract/ "$1"')
+    written = project.pytest("cases", "--device", "vmvx", "--update-known-issues")
+    assert written.status == 0 and "+ mine.py::power_known: mismatch at numerics" in written.output
+    assert [line["unconfirmed"] for line in written.results] == [True, False]
+    caught = project.pytest("cases", "--device", "vmvx", "--iree-compile", broken)
+    assert [(line["verdict"], line["known"], line["unconfirmed"]) for line in caught.results] == [
+        ("mismatch", True, False),
+        ("mismatch", False, False),
+    ]
+    assert caught.status == 1 and "this program did not fail here" in caught.output

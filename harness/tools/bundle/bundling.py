@@ -1,7 +1,7 @@
 """Does everything to a case that needs JAX or the compiler, and puts the rest into a bundle."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.result import Result
 from harness.core.target import Target
 from harness.core.trial import Trial
-from harness.oracle.known_issues import with_rules
 from harness.run.listing import Listing
 from harness.run.reproducer import conditions_of, failure_of, reproducer_files
 from harness.run.setup import Setup
@@ -50,7 +49,7 @@ class Bundler:
                 return self._add_to_run(listing, trial)
         except StageError as error:
             outcome = error.outcome
-        result = with_rules(listing.result_of(outcome), listing.rules(self._setup))
+        result = listing.rules(self._setup).applied(listing.result_of(outcome))
         if not outcome.verdict.is_failure:
             return self.add_result(result, listing.target)
         files = reproducer_files(engine, failure_of(engine, listing.id, subject, elsewhere, outcome))
@@ -85,7 +84,7 @@ class Bundler:
         }
         self.runnable += 1
         result = listing.result_of(Outcome(Verdict.COMPILED, Stage.COMPILE, "compiled for a bundle"))
-        return self.add_result(result, target, run=run, rules=[asdict(rule) for rule in listing.rules(self._setup)])
+        return self.add_result(result, target, run=run, **listing.rules(self._setup).to_json())
 
     def finish(self, facts: Mapping[str, Any]) -> None:
         """`facts` are those of a run on this machine."""

@@ -13,7 +13,7 @@ from harness.core.machine import cpu_features, describe_machine
 from harness.core.result import Result
 from harness.core.target import Target, parse_devices
 from harness.core.trial import Trial
-from harness.oracle.known_issues import Rule, with_rules
+from harness.oracle.known_issues import CaseRules
 from harness.run.engine import Engine
 from harness.run.options import Options
 from harness.run.reproducer import reproducer_files
@@ -31,7 +31,7 @@ class _Run:
 
     conditions: Conditions
     trial: Trial
-    rules: Sequence[Rule]
+    rules: CaseRules
     source: str
 
 
@@ -128,13 +128,7 @@ def _to_run(bundle: Bundle, entry: Mapping[str, Any]) -> _Run:
     run = entry["run"]
     conditions = load_conditions(run["origin"])
     trial = replace(load_trial(bundle.read, run), timeout=conditions.timeout)
-    rules = [Rule(**{key: _frozen(value) for key, value in rule.items()}) for rule in entry["rules"]]
-    return _Run(conditions, trial, rules, bundle.read(run["source"]).decode())
-
-
-def _frozen(value: Any) -> Any:
-    """A rule's key is made from its tuples."""
-    return tuple(value) if isinstance(value, list) else value
+    return _Run(conditions, trial, CaseRules.from_json(entry), bundle.read(run["source"]).decode())
 
 
 def _judged(
@@ -142,9 +136,7 @@ def _judged(
 ) -> tuple[Result, dict[str, bytes]]:
     started, target = time.perf_counter(), replace(device, config=run.conditions.target.config)
     outcome = engine.judge(run.trial, target)
-    result = with_rules(
-        replace(compiled.ending_in(outcome), seconds=round(time.perf_counter() - started, 4)), run.rules
-    )
+    result = run.rules.applied(replace(compiled.ending_in(outcome), seconds=round(time.perf_counter() - started, 4)))
     if not outcome.verdict.is_failure:
         return result, {}
     conditions = replace(run.conditions, target=target, versions=ran_with)

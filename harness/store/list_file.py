@@ -1,0 +1,100 @@
+"""The generated file beside a rules file, which lists the programs that fail. docs/known-issues.md describes it."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from harness.core.errors import UsageError
+from harness.oracle.failure_lists import FailureList, FailureLists, ListKey, Seed, fingerprint
+from harness.oracle.known_issues import ListedFailure
+from harness.store.atomic import write_atomically
+from harness.store.toml_files import converted, read_versioned_toml
+
+LISTS_FORMAT = 1
+_MAX_BYTES = 128 * 2**20
+_HEADING = f"""# Written by --update-known-issues: exactly which programs fail under each rule.
+format = {LISTS_FORMAT}"""
+
+
+class _Failing(msgspec.Struct, forbid_unknown_fields=True):
+    rule: str
+    verdict: str
+    stage: str
+    programs: str
+
+
+class _List(msgspec.Struct, forbid_unknown_fields=True):
+    target: str
+    iree: str
+    jax: str
+    tried: str
+    suite: str = ""
+    hardware: str = ""
+    seed: int | None = None
+    failing: list[_Failing] = []
+
+
+class _File(msgspec.Struct):
+    format: int
+    lists: list[_List] = msgspec.field(default_factory=list, name="list")
+    tried: dict[str, str] = {}
+
+
+def lists_path(rules_file: Path) -> Path:
+    return rules_file.with_name(f"{rules_file.stem}.lists.toml")
+
+
+def read_lists(path: Path) -> FailureLists:
+    if not path.exists():
+        return {}
+    file = converted(read_versioned_toml(path, LISTS_FORMAT, _MAX_BYTES), _File, str(path))
+    lists: FailureLists = {}
+    for stored in file.lists:
+        if stored.tried not in file.tried:
+            raise UsageError(f"{path}: [tried] lacks {stored.tried}; restore the file, or delete it and write it again")
+        list_key = ListKey(stored.suite, stored.target, stored.hardware, stored.iree, stored.jax)
+        # A merge of two branches may leave two lists with one key.
+        found = lists.setdefault(list_key, {}).setdefault(stored.seed, FailureList())
+        found.tried.update(file.tried[stored.tried].split())
+        for group in stored.failing:
+            for name in group.programs.split():
+                found.failing.setdefault(name, set()).add(ListedFailure(group.rule, group.verdict, group.stage))
+                found.tried.add(fingerprint(name))
+    return lists
+
+
+def write_lists(path: Path, lists: FailureLists, reasons: Mapping[str, str]) -> None:
+    """`reasons` are those of the rules, by key. They are written as comments, for whoever reviews the file."""
+    sections, rosters = [_HEADING], {}
+    for list_key, by_seed in sorted(lists.items()):
+        for seed in sorted(by_seed, key=str):
+            roster = textwrap.fill(" ".join(sorted(by_seed[seed].tried)), 120)
+            name = f"{len(by_seed[seed].tried)}-programs-{fingerprint(roster)}"
+            rosters[name] = roster
+            sections += [_list_table(list_key, seed, name), *_failing_tables(by_seed[seed], reasons)]
+    sections.append("# A fingerprint of the name of each program that was tried.\n[tried]")
+    sections += [f"{name} = '''\n{roster}\n'''" for name, roster in sorted(rosters.items())]
+    try:
+        write_atomically(path.resolve(), "\n\n".join(sections) + "\n")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _list_table(list_key: ListKey, seed: Seed, roster: str) -> str:
+    keys = {**list_key._asdict(), "seed": seed, "tried": roster}
+    lines = [f"{key} = {msgspec.json.encode(value).decode()}" for key, value in keys.items() if value not in ("", None)]
+    return "\n".join(["[[list]]", *lines])
+
+
+def _failing_tables(listed: FailureList, reasons: Mapping[str, str]) -> Iterator[str]:
+    programs = defaultdict(list)
+    for name, failures in sorted(listed.failing.items()):
+        for failure in failures:
+            programs[failure].append(name)
+    for failure, names in sorted(programs.items()):
+        reason = "".join(filter(str.isprintable, " ".join(reasons.get(failure.rule, "").split())))
+        keys = [f'{key} = "{value}"' for key, value in failure._asdict().items()]
+        yield "\n".join([f"[[list.failing]]  # {reason or 'No reason yet.'}", *keys, "programs = '''", *names, "'''"])
