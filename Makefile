@@ -8,6 +8,7 @@ PARTS = $(if $(JOIN),,benchmarks cases)
 CASES = cases
 SUITES = jax
 SAMPLE = 300
+CONFIGS = default,O2
 JOBS = auto
 VERDICT = yes
 option = $(if $(2),$(1) $(2))
@@ -15,7 +16,8 @@ nightly_benchmarks = --benchmark-only $(BENCHMARKS)
 nightly_cases = $(CASES) $(addprefix --suite=,$(SUITES)) $(if $(SUITES),$(call option,--sample,$(SAMPLE))) \
 	$(call option,--shard,$(SHARD)) -n $(JOBS)
 nightly_part = $(or $(nightly_$(1)),$(error PARTS takes benchmarks and cases, not $(1)))
-nightly_run = --run='$(subst ','\'',$(strip $(nightly_part) $(call option,--device,$(DEVICES)) -q $(ARGS)))'
+nightly_run = --run='$(subst ','\'',$(strip $(nightly_part) $(call option,--device,$(DEVICES)) \
+	$(call option,--config,$(CONFIGS)) -q $(ARGS)))'
 
 .PHONY: cases test lint install nightly report
 

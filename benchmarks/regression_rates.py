@@ -1,10 +1,14 @@
-"""How often the comparison cries wolf on unchanged code, and how often it catches a compiler that is 30% slower."""
+"""How often the comparison cries wolf on unchanged code, and how often it catches a slowdown.
+
+The study `simulated` makes up its timings, so that it can have thousands of series. The others time the real compiler.
+"""
 
 import argparse
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks import simulated_timings
 from harness.backends.iree.compiler import Compiler
 from harness.backends.iree.tools import stock_tool
 from harness.core.case import Case
@@ -43,10 +47,14 @@ def _tell(title: str, number: int, changes: BenchmarkChanges) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["unchanged", "paired-unchanged", "paired-slowed"])
+    parser.add_argument("study", choices=["simulated", "unchanged", "paired-unchanged", "paired-slowed"])
     parser.add_argument("--times", type=int, default=20)
     parser.add_argument("--device", default="vmvx", choices=BUILT_IN)
+    parser.add_argument("--series", type=int, default=5000, help="in each simulated comparison")
     arguments = parser.parse_args()
+    if arguments.study == "simulated":
+        simulated_timings.print_rates(arguments.series, arguments.times)
+        return
     is_paired, flagged = arguments.study != "unchanged", 0
     case = Case(lambda x: x * x + 1, (f32["n"],), sizes={"n": (64,) if is_paired else (64, 97)})
     subjects = {subject.label: subject for subject in case_subjects("square", case)}

@@ -12,12 +12,14 @@ from harness.core.errors import UsageError
 from harness.core.result import Result
 from harness.report import update_site
 from harness.report.ledger import Ledger
+from harness.report.run_view import causes
 from harness.store.benchmarks import read_benchmarks
+from harness.store.gaps import gaps_in
 from harness.store.merge import merge_shards
 from harness.store.runs import run_folder
 from harness.store.stored import list_runs, read_facts, read_run, readable
 
-_DEFAULT_RUNS = ("--benchmark-only", "-n auto")
+_DEFAULT_RUNS = ("--benchmark-only --config=default,O2", "-n auto --config=default,O2")
 _MOST_LINES = 20
 
 
@@ -28,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="ARGUMENTS",
-        help="one `harness run`, as in --run='cases -n auto'; repeatable. Default: the shipped benchmarks and cases",
+        help="one `harness run`, as in --run='cases -n auto'; repeatable. Default: the shipped benchmarks "
+        "and cases, under the configs default and O2",
     )
     parser.add_argument(
         "--join", nargs="+", default=[], type=Path, metavar="DIR", help="take in results folders from other machines"
@@ -54,6 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
     news = _news(site.ledger, night.runs) if site and not arguments.no_verdict else []
     for line in news[:_MOST_LINES]:
         print(line)
+    for run_id, note in _sensitivities(site.ledger, night.runs) if site and not arguments.no_verdict else ():
+        print(f"note on {run_id}: {note}")
     for fault in night.faults:
         print(f"incomplete: {fault}")
     if not arguments.no_verdict:
@@ -89,8 +94,7 @@ class _Night:
         except UsageError as error:
             self.faults.append(str(error))
             return []
-        if not stored.is_finished:
-            self.faults.append(f"the run {stored.id} did not finish")
+        self.faults += [f"{gap} (run {stored.id})" for gap in gaps_in(stored)]
         return stored.results
 
     def run(self, words: Sequence[str]) -> None:
@@ -119,17 +123,19 @@ class _Night:
                 hidden.rename(copy)
             self._take(copy)
         if shards := [run.folder for run in runs if run.fields.get("shard")]:
-            merged = merge_shards(shards, self._results)
-            self._take(merged.folder)
-            self.faults += merged.gaps
+            self._take(merge_shards(shards, self._results).folder)
+
+
+def _sensitivities(ledger: Ledger, tonight: Sequence[str]) -> list[tuple[str, str]]:
+    found = [(run.id, run.benchmark_news) for run in ledger.runs if run.id in tonight]
+    return [(run_id, news.sensitivity) for run_id, news in found if news and news.sensitivity]
 
 
 def _news(ledger: Ledger, tonight: Sequence[str]) -> list[str]:
     lines = []
     for run in (run for run in ledger.runs if run.id in tonight):
-        found = [f"new failure: {e.id}  {e.state}: {e.message}" for e in run.broken.entries if e.state != "known"]
-        found += [f"stale known issue: {entry.id}" for entry in run.fixed.entries if entry.state == "stale"]
-        lines += found + [f"another new failure in the run {run.id}"] * (run.newly_red - len(found))
+        for cause in causes(run.broken.entries):
+            lines += [f"{e.worsening}: {e.id}  {e.state}: {e.message}".rstrip(": ") for e in cause.members]
         for each in run.slower:
             trend = ledger.trends[each.trend]
             before, after = (show_amount(trend.metric, value) for value in (each.before, each.after))

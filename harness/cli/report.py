@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         _export(arguments.csv, csv_files.RESULT_COLUMNS, rows)
     if arguments.benchmarks_csv:
         both = whole_runs(results, lambda error: None)
-        rows = (row for each, series in both for row in csv_files.sample_rows(each.id, series))
+        rows = (row for each, series in both for row in csv_files.sample_rows(each, series))
         _export(arguments.benchmarks_csv, csv_files.SAMPLE_COLUMNS, rows)
     print(site.index)
     tell_of_skipped_runs(site)

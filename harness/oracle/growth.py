@@ -19,7 +19,7 @@ _LEAST_NOISE = 0.01  # no size's time is trusted beyond this fraction
 Samples = Mapping[float, Sequence[float]]
 
 
-class Trend(StrEnum):
+class Pace(StrEnum):
     FLAT = "flat"
     GROWING = "growing"
     SUPERLINEAR = "superlinear"
@@ -55,9 +55,9 @@ class _Curves:
 
 @dataclass(frozen=True)
 class Growth:
-    """The exponent means something only where the trend is growing or superlinear."""
+    """The exponent means something only where the pace is growing or superlinear."""
 
-    trend: Trend
+    pace: Pace
     fixed: float
     scale: float
     exponent: float
@@ -91,13 +91,13 @@ def fit_growth(samples: Samples) -> Growth | None:
     low, high = (rise / float(times[0]) for rise in curves.interval(end - start))
     exponents = _EXPONENTS[curves.slack >= 0]
     if low >= -FLAT_WITHIN and high <= FLAT_WITHIN:
-        trend = Trend.FLAT
+        pace = Pace.FLAT
     elif low <= 0:
-        trend = Trend.TOO_NOISY
+        pace = Pace.TOO_NOISY
     else:
-        trend = Trend.SUPERLINEAR if exponents[0] >= SUPERLINEAR_FROM else Trend.GROWING
+        pace = Pace.SUPERLINEAR if exponents[0] >= SUPERLINEAR_FROM else Pace.GROWING
     return Growth(
-        trend,
+        pace,
         float(fixed),
         float(growth / curves.unit ** _EXPONENTS[best]),
         float(_EXPONENTS[best]),

@@ -1,18 +1,17 @@
-"""Decides what really changed between two runs. docs/compare.md gives the reasoning."""
+"""Decides which benchmarks really changed between two runs. docs/compare.md gives the reasoning."""
 
 import math
+import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import stats
 
 from harness.core.benchmark import EXACT_METRICS, Series, show_amount
-from harness.core.outcome import Verdict
-from harness.core.result import Result
+from harness.oracle.shifts import Sides, chances_of_shifts
 
-SIGNIFICANCE = 0.05
 MIN_EFFECT = 0.25
 MIN_PAIRED_EFFECT = 0.10
 MIN_BYTES_EFFECT = 0.05
@@ -25,11 +24,12 @@ Pair = tuple[Series, Series]
 
 
 @dataclass(frozen=True)
-class Change:
+class MetricChange:
     before: Series
     after: Series
     ratio: float  # after over before; for a time, less any drift of the machine
     p_value: float | None = None  # corrected for the number of comparisons; None for an exact figure
+    is_proven: bool = True
 
     @property
     def amounts(self) -> tuple[str, str]:
@@ -38,38 +38,44 @@ class Change:
 
 @dataclass(frozen=True)
 class BenchmarkChanges:
-    regressions: tuple[Change, ...] = ()  # exact figures first, and then the worst first
-    improvements: tuple[Change, ...] = ()
-    unproven: tuple[Change, ...] = ()  # slower by the minimum effect, on too little evidence
+    regressions: tuple[MetricChange, ...] = ()  # exact figures first, and then the worst first
+    improvements: tuple[MetricChange, ...] = ()
+    unproven: tuple[MetricChange, ...] = ()  # slower by the minimum effect, on too little evidence
     exact: int = 0  # how many exact figures were compared
     tested: int = 0  # and how many noisy ones
+    visible: Mapping[str, float] = field(default_factory=dict)  # by metric, the least lone ratio that would be proven
+
+    @property
+    def sensitivity(self) -> str:
+        """What size of change could have been seen. Empty where the samples left nothing open."""
+        if self.regressions and not self.unproven:
+            return ""
+        seen = [f"{ratio:.2f} times in {metric}" for metric, ratio in self.visible.items() if ratio < math.inf]
+        blind = [metric for metric, ratio in self.visible.items() if ratio == math.inf]
+        parts = []
+        if seen:
+            parts.append(f"these samples could show a lone slowdown of about {', '.join(seen)}, or more")
+        if blind:
+            metrics = ", ".join(blind)
+            parts.append(f"too few samples to prove a lone slowdown of any size in {metrics}")
+            parts.append("raise --benchmark-min-rounds")
+        return "; ".join(parts)
 
 
 @dataclass(frozen=True)
-class ResultChanges:
-    new_failures: tuple[Result, ...]
-    fixed: tuple[Result, ...]
-    no_longer_run: tuple[Result, ...]  # passed before, and now only compiled or skipped
-    common: int
+class Ratio:
+    value: float
+    interval: tuple[float, float] | None  # 95%; None with one round
 
 
-def compare_results(before: Iterable[Result], after: Iterable[Result]) -> ResultChanges:
-    """A failure is new unless a known issue covers it, or the case failed in the same way before."""
-    earlier = {(each.id, each.device): each for each in before}
-    pairs = [(earlier.get((each.id, each.device)), each) for each in after]
-    both = [(old, new) for old, new in pairs if old]
-
-    def is_new(old: Result | None, new: Result) -> bool:
-        failed_alike = old and not old.known and (old.verdict, old.stage) == (new.verdict, new.stage)
-        return new.verdict.is_failure and not new.known and not failed_alike
-
-    idle = (Verdict.COMPILED, Verdict.SKIPPED)
-    return ResultChanges(
-        tuple(new for old, new in pairs if is_new(old, new)),
-        tuple(new for old, new in both if old.verdict.is_failure and new.verdict is Verdict.PASS),
-        tuple(new for old, new in both if old.verdict is Verdict.PASS and new.verdict in idle),
-        len(both),
-    )
+def paired_ratio(first: Series, second: Series) -> Ratio:
+    """The second over the first: the geometric mean of the rounds' ratios, with Student's interval."""
+    before, after = _logs_by_round(first, second)
+    rounds, mean = len(before), float((after - before).mean())
+    if rounds < 2:
+        return Ratio(math.exp(mean), None)
+    reach = stats.t.ppf(0.975, rounds - 1) * (after - before).std(ddof=1) / math.sqrt(rounds)
+    return Ratio(math.exp(mean), (math.exp(mean - reach), math.exp(mean + reach)))
 
 
 def compare_benchmarks(
@@ -82,84 +88,87 @@ def compare_benchmarks(
 ) -> BenchmarkChanges:
     """`paired` says that the nth samples of the two sides were taken back to back."""
     earlier = {each.key: each for each in before}
-    pairs = [(earlier[each.key], each) for each in after if each.key in earlier]
+    pairs = [(old, new) for new in after if (old := earlier.get(new.key))]
     # Code for another host CPU has another size.
     exact = [(a, b) for a, b in pairs if b.metric in EXACT_METRICS and (same_machine or b.metric != "artifact_bytes")]
     noisy = [(a, b) for a, b in pairs if b.metric in _TESTED and same_machine]
     counted = [change for pair in exact if (change := _exact_change(*pair))]
     effect = 1 + ((MIN_PAIRED_EFFECT if paired else MIN_EFFECT) if min_effect is None else min_effect)
-    drifts = {} if paired else _drifts(pairs)
-    slower = _grown(noisy, paired, effect, drifts)
-    faster = _grown([(b, a) for a, b in noisy], paired, effect, {key: 1 / drift for key, drift in drifts.items()})
+    slower, faster, visible = _noisy_changes(noisy, {} if paired else _drifts(pairs), paired, effect)
     return BenchmarkChanges(
-        (*(each for each in counted if each.ratio > 1), *filter(_is_proven, slower)),
-        (
-            *(each for each in counted if each.ratio < 1),
-            *(Change(each.after, each.before, 1 / each.ratio, each.p_value) for each in faster if _is_proven(each)),
-        ),
-        tuple(each for each in slower if not _is_proven(each)),
+        (*(each for each in counted if each.ratio > 1), *(each for each in slower if each.is_proven)),
+        (*(each for each in counted if each.ratio < 1), *(each for each in faster if each.is_proven)),
+        tuple(each for each in slower if not each.is_proven),
         len(exact),
         len(noisy),
+        visible,
     )
 
 
-def _is_proven(change: Change) -> bool:
-    return change.p_value is not None and change.p_value <= SIGNIFICANCE
-
-
-def _exact_change(before: Series, after: Series) -> Change | None:
+def _exact_change(before: Series, after: Series) -> MetricChange | None:
     old, new = before.median, after.median
     allowed = MIN_BYTES_EFFECT * min(old, new) if after.metric.endswith("bytes") else 0
-    return Change(before, after, new / old if old else math.inf) if abs(new - old) > allowed else None
+    return MetricChange(before, after, new / old if old else math.inf) if abs(new - old) > allowed else None
 
 
 def _logs(series: Series) -> np.ndarray:
     return np.log(np.maximum(series.samples, _TINY))
 
 
+def _logs_by_round(first: Series, second: Series) -> tuple[np.ndarray, np.ndarray]:
+    rounds = min(len(first.samples), len(second.samples))
+    return _logs(first)[:rounds], _logs(second)[:rounds]
+
+
 def _drifts(pairs: Sequence[Pair]) -> dict[tuple[str, str], float]:
-    """For each case on each device, how much slower the machine did a fixed piece of work the second time."""
+    """For each case on each target, how much slower the machine did a fixed piece of work the second time (a log)."""
     ratios = defaultdict(list)
     for before, after in pairs:
         if after.metric == "yardstick":
-            ratios[after.case, after.device].append(_logs(after).mean() - _logs(before).mean())
-    return {key: math.exp(np.mean(logs)) for key, logs in ratios.items()}
+            ratios[after.case, after.target].append(_logs(after).mean() - _logs(before).mean())
+    return {key: float(np.mean(logs)) for key, logs in ratios.items()}
 
 
-def _grown(pairs: Sequence[Pair], paired: bool, effect: float, drifts: dict[tuple[str, str], float]) -> list[Change]:
-    """The figures that grew by the minimum effect, with their corrected p-values."""
-    scatter: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for series in () if paired else (side for pair in pairs for side in pair if len(side.samples) > 1):
-        logs = _logs(series)
-        scatter[series.metric, series.device] += list((logs - logs.mean()) * math.sqrt(len(logs) / (len(logs) - 1)))
-    chances, candidates = np.ones(len(pairs)), {}
-    for position, (before, after) in enumerate(pairs):
-        drift = max(drifts.get((after.case, after.device), 1.0), 1.0) if after.metric.endswith("seconds") else 1.0
-        old, new = _logs(before), _logs(after) - math.log(drift)
-        differences = new[: len(old)] - old[: len(new)] if paired else np.subtract.outer(new, old)
-        ratio = math.exp(np.median(differences))
+def _sides(before: Series, after: Series, drift: float, paired: bool) -> Sides:
+    """Drift may explain a change away, but never makes one."""
+    family = after.metric, after.target
+    if paired:
+        return Sides(family, *_logs_by_round(before, after))
+    old, new = _logs(before), _logs(after)
+    if drift and after.metric.endswith("seconds"):
+        shift = _shift(Sides(family, old, new), paired)
+        new -= min(max(drift, min(shift, 0)), max(shift, 0))
+    return Sides(family, old, new)
+
+
+def _shift(sides: Sides, paired: bool) -> float:
+    differences = sides.after - sides.before if paired else np.subtract.outer(sides.after, sides.before)
+    return float(statistics.median(differences.ravel().tolist()))  # ten times faster than NumPy's on so few
+
+
+def _noisy_changes(
+    pairs: Sequence[Pair], drifts: Mapping[tuple[str, str], float], paired: bool, effect: float
+) -> tuple[list[MetricChange], list[MetricChange], dict[str, float]]:
+    """The rises and the falls of the minimum effect or more, each with the largest first, and what would be visible."""
+    sides = [_sides(before, after, drifts.get((after.case, after.target), 0.0), paired) for before, after in pairs]
+    ratios = np.exp([_shift(each, paired) for each in sides])
+    chances = chances_of_shifts(sides, paired, math.log(effect))
+    amounts = np.array([before.median / _TESTED[before.metric] for before, _ in pairs]) * (ratios - 1)
+
+    def changes(matters: np.ndarray, uncorrected: np.ndarray) -> list[MetricChange]:
         # What is too small to matter keeps a p-value of 1, which only makes the correction stricter.
-        if ratio > effect and before.median * (ratio - 1) >= _TESTED[after.metric]:
-            candidates[position] = Change(before, after, ratio)
-            chances[position] = (
-                stats.wilcoxon(differences, alternative="greater").pvalue
-                if paired
-                else _rank_test(old, new, np.array(scatter[after.metric, after.device]))
-            )
-    corrected = stats.false_discovery_control(chances) if candidates else chances
-    changes = [replace(change, p_value=float(corrected[position])) for position, change in candidates.items()]
-    return sorted(changes, key=lambda change: -change.ratio)
+        corrected = np.atleast_1d(stats.false_discovery_control(np.where(matters, uncorrected, 1)))
+        found = [
+            MetricChange(*pairs[at], float(ratios[at]), float(corrected[at]), bool(corrected[at] <= chances.level[at]))
+            for at in np.flatnonzero(matters)
+        ]
+        return sorted(found, key=lambda change: -abs(math.log(change.ratio)))
 
-
-def _rank_test(old: np.ndarray, new: np.ndarray, scatter: np.ndarray) -> float:
-    """Mann-Whitney. Five samples a side give no p-value below 1/252, which no large run's correction would accept.
-
-    So samples that do not overlap at all are also ranked against the scatter of all the metric's benchmarks.
-    """
-    own = float(stats.mannwhitneyu(new, old, alternative="greater").pvalue)
-    if new.min() <= old.max() or min(len(old), len(new)) < 3:
-        return own
-    # Widened, because the old samples' mean is uncertain too, and further if this benchmark is noisier than most.
-    noise = math.sqrt((old.var(ddof=1) + new.var(ddof=1)) / 2)
-    widening = math.sqrt(1 + len(new) / len(old)) * max(1.0, noise / max(float(scatter.std()), _TINY))
-    return min(own, float(stats.mannwhitneyu(new - old.mean(), scatter * widening, alternative="greater").pvalue))
+    least_rises = defaultdict(list)
+    for (_, after), rise in zip(pairs, chances.least_rise, strict=True):
+        least_rises[after.metric].append(rise)
+    return (
+        changes((ratios > effect) & (amounts >= 1), chances.of_rise),
+        changes((ratios < 1 / effect) & (amounts <= -1), chances.of_fall),
+        {metric: float(np.exp(np.median(rises))) for metric, rises in least_rises.items()},
+    )

@@ -1,13 +1,22 @@
 """The advisor's break-even plot: total cost against the number of calls."""
 
 import io
+import warnings
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import rc_context, style
 from matplotlib.figure import Figure
 
 from harness.core.advice import Advice
+from harness.report.rendering import asset
 
+_INK = "#1d232a"
+_THEMED = {
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), _INK),
+    "svg.fonttype": "none",
+    "svg.hashsalt": "harness",
+    "font.size": 9,
+}
 _STYLES = {
     "each": ("#0072b2", "-"),
     "buckets": ("#d55e00", "--"),
@@ -44,3 +53,14 @@ def advice_svg(advice: Advice) -> str:
     with rc_context({"svg.hashsalt": "advice"}):
         advice_figure(advice).savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
     return text.getvalue()
+
+
+def themed_advice_svg(advice: Advice) -> str:
+    """For the site: it follows the reader's light or dark theme."""
+    with style.context(["default", _THEMED]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about glyphs that the browser draws, not matplotlib
+        metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        advice_figure(advice).savefig(text := io.StringIO(), format="svg", transparent=True, metadata=metadata)
+    svg = text.getvalue()
+    theme = f"<style>{asset('drawing.css')}</style>"
+    return svg[svg.index("<svg") :].replace(_INK, "var(--ink)").replace("</svg>", f"{theme}</svg>")

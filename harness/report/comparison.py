@@ -1,82 +1,128 @@
 """Compares two stored runs, or the two sides of a paired one, and words the result."""
 
-import html
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.core.benchmark import Series
 from harness.core.errors import UsageError
+from harness.core.markdown import escape, text_table
+from harness.core.outcome import Verdict
 from harness.core.result import Result
-from harness.oracle.regressions import BenchmarkChanges, Change, ResultChanges, compare_benchmarks, compare_results
+from harness.oracle.regressions import BenchmarkChanges, MetricChange, compare_benchmarks
+from harness.oracle.worsening import Worsening, is_fixed, standing_of, worsening
+from harness.report.names import first_line
+from harness.report.run_view import by_name
+from harness.report.setups import differences, other_hardware, setup_of
+from harness.report.summaries import key_of
 from harness.report.terminal import aligned
+from harness.report.timings import Table, paired_table
 from harness.store.benchmarks import BASELINE_FILE, read_benchmarks
+from harness.store.gaps import gaps_in
 from harness.store.runs import BENCHMARKS_FILE
 from harness.store.stored import StoredRun, read_run
 
 _MOST_ROWS = 50
-_FEW_SAMPLES = 4
+_HEADINGS = {
+    Worsening.NEW_FAILURE: "New failures",
+    Worsening.NEWLY_KNOWN: "Newly failing under a known issue",
+    Worsening.WEAKER: "Passes that became weak",
+    Worsening.NO_EVIDENCE: "Passed before, and now no evidence",
+    Worsening.STALE_RULE: "Stale known issues",
+}
 
-Table = list[list[str]]  # the first row is the header
+
+@dataclass
+class VerdictChanges:
+    worse: dict[Worsening, list[Result]] = field(default_factory=dict)
+    fixed: list[Result] = field(default_factory=list)
+    no_longer_run: list[Result] = field(default_factory=list)  # passed before, and now only compiled or skipped
+    common: int = 0
+
+
+def compare_verdicts(before: Iterable[Result], after: Iterable[Result]) -> VerdictChanges:
+    earlier, changes = {key_of(each): standing_of(each) for each in before}, VerdictChanges()
+    for result in sorted(after, key=by_name):
+        old, new = earlier.get(key_of(result)), standing_of(result)
+        changes.common += old is not None
+        if worse := worsening(old, new):
+            changes.worse.setdefault(worse, []).append(result)
+        elif old and is_fixed(old, new):
+            changes.fixed.append(result)
+        elif old and old.verdict is Verdict.PASS and new.verdict is not Verdict.PASS:
+            changes.no_longer_run.append(result)
+    return changes
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RunComparison:
     title: str
-    results: ResultChanges
+    verdicts: VerdictChanges
     benchmarks: BenchmarkChanges
-    notes: tuple[str, ...]
+    gaps: Sequence[str]  # in the later run
+    notes: Sequence[str]
+    both_sides: Table = field(default_factory=list)
 
     @property
     def is_red(self) -> bool:
-        return bool(self.results.new_failures or self.benchmarks.regressions)
+        return bool(self.verdicts.worse or self.benchmarks.regressions or self.gaps)
 
     @property
     def verdict(self) -> str:
-        failures, regressions = len(self.results.new_failures), len(self.benchmarks.regressions)
-        found = f"{failures} new failure(s), {regressions} regression(s)" if self.is_red else "no change for the worse"
+        worse = self.verdicts.worse
+        failures = len(worse.get(Worsening.NEW_FAILURE, ()))
+        others = sum(map(len, worse.values())) - failures
+        found = "no change for the worse"
+        if self.is_red:
+            found = f"{failures} new failure(s), {len(self.benchmarks.regressions)} regression(s)"
+            found += f", {others} other change(s) for the worse" if others else ""
         return (
-            f"{found} in {self.results.common} result(s), {self.benchmarks.exact} exact figure(s) "
+            f"{found} in {self.verdicts.common} result(s), {self.benchmarks.exact} exact figure(s) "
             f"and {self.benchmarks.tested} timing(s)"
-        )
+        ) + "".join(f"; the run is incomplete: {gap}" for gap in self.gaps)
 
     def text(self) -> str:
-        lines = [self.title, *(f"note: {note}" for note in self.notes)]
+        lines = [self.title, *(f"note: {note}" for note in self._notes())]
         for heading, table in self._sections():
             lines += ["", heading, *(f"  {line}" for line in aligned(table, 2))]
         return "\n".join([*lines, "", self.verdict])
 
     def markdown(self) -> str:
-        lines = [f"## {_escaped(self.title)}", "", f"**{_escaped(self.verdict)}**", ""]
-        lines += [f"- {_escaped(note)}" for note in self.notes]
+        lines = [f"## {escape(self.title)}", "", f"**{escape(self.verdict)}**", ""]
+        lines += [f"- {escape(note)}" for note in self._notes()]
         for heading, (header, *rows) in self._sections():
-            lines += ["", f"### {heading}", "", _row(header), "|" + "---|" * len(header)]
-            lines += [_row(row) for row in rows]
+            lines += ["", f"### {heading}", "", *text_table(header, rows)]
         return "\n".join(lines) + "\n"
+
+    def _notes(self) -> list[str]:
+        return [note for note in (*self.notes, self.benchmarks.sensitivity) if note]
 
     def _sections(self) -> list[tuple[str, Table]]:
         tables = {
-            "New failures": _result_table(self.results.new_failures),
+            **{heading: _result_table(self.verdicts.worse.get(kind, ())) for kind, heading in _HEADINGS.items()},
             "Regressions": _change_table(self.benchmarks.regressions),
             "Slower, but not beyond chance": _change_table(self.benchmarks.unproven),
-            "Passed before, and no longer run": _result_table(self.results.no_longer_run),
-            "Fixed": _result_table(self.results.fixed),
+            "Passed before, and no longer run": _result_table(self.verdicts.no_longer_run),
+            "Fixed": _result_table(self.verdicts.fixed),
             "Improvements": _change_table(self.benchmarks.improvements),
         }
-        return [
+        sections = [
             (f"{heading} ({count}{f', the first {_MOST_ROWS} shown' * (count > _MOST_ROWS)})", table[: _MOST_ROWS + 1])
             for heading, table in tables.items()
             if (count := len(table) - 1)
         ]
+        return [("Both sides", self.both_sides), *sections] if self.both_sides else sections
 
 
 def _result_table(results: Sequence[Result]) -> Table:
-    rows = [[r.id, f"{r.verdict} at {r.stage}: {r.message.partition(chr(10))[0][:160]}".rstrip(": ")] for r in results]
-    return [["case", "now"], *rows]
+    def now(result: Result) -> str:
+        message = (result.reason or "") if result.fixed else result.message
+        return f"{result.verdict} at {result.stage}: {first_line(message, 160)}".rstrip(": ")
+
+    return [["case", "now"], *([result.id, now(result)] for result in results)]
 
 
-def _change_table(changes: Sequence[Change]) -> Table:
+def _change_table(changes: Sequence[MetricChange]) -> Table:
     rows = [
         [
             f"{each.after.title} {each.after.part}".strip(),
@@ -90,28 +136,20 @@ def _change_table(changes: Sequence[Change]) -> Table:
     return [["benchmark", "metric", "before", "after", "change", "p"], *rows]
 
 
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]|~$@])", r"\\\1", html.escape(" ".join(text.split()), quote=False))
-
-
-def _row(cells: Sequence[str]) -> str:
-    return "| " + " | ".join(map(_escaped, cells)) + " |"
-
-
-def compare_runs(first: Path, second: Path, min_effect: float | None = None) -> Comparison:
+def compare_runs(first: Path, second: Path, min_effect: float | None = None) -> RunComparison:
     (before, old), (after, new) = _read(first), _read(second)
-    same_machine = before.machine_id == after.machine_id
-    results = compare_results(before.results, after.results)
-    moved = _other_hardware(before, after) if same_machine else []
+    setups, same_machine = (setup_of(before), setup_of(after)), before.machine_id == after.machine_id
+    verdicts = compare_verdicts(before.results, after.results)
+    moved = other_hardware(*setups) if same_machine else []
     comparable = [each for each in new if not (each.device in moved and each.metric == "run_seconds")]
     benchmarks = compare_benchmarks(old, comparable, same_machine=same_machine, min_effect=min_effect)
     common = {each.key for each in old} & {each.key for each in new}
-    if not (results.common or common):
+    if not (verdicts.common or common):
         raise UsageError(
-            f"the runs have no case in common on any device: {first} has {_example(before, old)}, and {second} has "
-            f"{_example(after, new)}. Compare runs of the same cases and devices"
+            f"the runs have no case in common on any target: {first} has {_example(before, old)}, and {second} has "
+            f"{_example(after, new)}. Compare runs of the same cases, devices and configs"
         )
-    notes = _differences(before, after)
+    notes = [f"{name}: {was} -> {now}" for name, was, now in differences(*setups) if name != "machine"]
     if not same_machine:
         machines = " and ".join(str(run.machine.get("cpu") or run.machine_id or "unknown") for run in (before, after))
         notes.append(f"the runs are from different machines ({machines}), so their times are not compared")
@@ -124,27 +162,26 @@ def compare_runs(first: Path, second: Path, min_effect: float | None = None) -> 
     for run in (before, after):
         if reasons := [reason for reason in run.partial if reason != "--benchmark-only"]:
             notes.append(f"{run.id} is partial: {', '.join(reasons)}")
-    return Comparison(f"{after.id} against {before.id}", results, benchmarks, (*notes, *_power([*old, *new])))
+    return RunComparison(f"{after.id} against {before.id}", verdicts, benchmarks, gaps_in(after), notes)
 
 
-def compare_sides(folder: Path, min_effect: float | None = None) -> Comparison:
-    """The run's own compiler against the baseline that it was interleaved with."""
+def compare_sides(folder: Path, min_effect: float | None = None) -> RunComparison:
+    """The run's own compiler against the baseline that it was interleaved with. The run must have been finished."""
     run, new = _read(folder)
     if not (old := read_benchmarks(folder, BASELINE_FILE)):
         raise UsageError(
             f"{folder} has no baseline samples: give two runs, or one made by pytest --benchmark-only --paired"
         )
     timed = {each.id for each in old}
-    # The baseline is only tried where the run's own compiler passed, so every unexpected failure counts.
-    failures = tuple(each for each in run.results if each.verdict.is_failure and not each.known)
-    results = ResultChanges(failures, (), (), len(run.results))
+    # The baseline is only tried where the run's own compiler passed, so there is no earlier verdict to go by.
+    verdicts = VerdictChanges(compare_verdicts((), run.results).worse, common=len(run.results))
     notes = [f"the baseline failed on {name}" for name in dict.fromkeys(e.id for e in new if e.id not in timed)]
     sides = (run.fields, run.fields.get("baseline") or {})
     title = " against ".join(
         " ".join([side.get("compiler") or "the installed compiler", *side.get("flags", ())]) for side in sides
     )
     benchmarks = compare_benchmarks(old, new, paired=True, min_effect=min_effect)
-    return Comparison(f"paired: {title}", results, benchmarks, (*notes, *_power(old)))
+    return RunComparison(f"paired: {title}", verdicts, benchmarks, gaps_in(run), notes, paired_table(old, new))
 
 
 def _read(folder: Path) -> tuple[StoredRun, list[Series]]:
@@ -157,26 +194,3 @@ def _read(folder: Path) -> tuple[StoredRun, list[Series]]:
 
 def _example(run: StoredRun, series: Sequence[Series]) -> str:
     return run.results[0].id if run.results else series[0].title
-
-
-def _other_hardware(before: StoredRun, after: StoredRun) -> list[str]:
-    return [
-        name
-        for name, device in after.devices.items()
-        if name in before.devices and before.devices[name].get("description") != device.get("description")
-    ]
-
-
-def _differences(before: StoredRun, after: StoredRun) -> list[str]:
-    old, new = (
-        {**run.versions, **{name: run.fields.get(name) for name in ("commit", "compiler", "flags")}}
-        for run in (before, after)
-    )
-    return [f"{name}: {old.get(name) or 'none'} -> {new[name] or 'none'}" for name in new if old.get(name) != new[name]]
-
-
-def _power(series: Sequence[Series]) -> list[str]:
-    fewest = min((len(each.samples) for each in series if each.metric == "compile_seconds"), default=_FEW_SAMPLES + 1)
-    if fewest > _FEW_SAMPLES:
-        return []
-    return [f"{fewest} sample(s) of a time may be too few to prove a slowdown; raise --benchmark-min-rounds"]

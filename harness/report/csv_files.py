@@ -9,14 +9,29 @@ from typing import Any
 
 from harness.core.benchmark import Series
 from harness.core.result import Result
-from harness.store.stored import StoredRun
+from harness.report.timings import baseline_device
+from harness.store.configs import baselines_of
+from harness.store.stored import RunFacts, StoredRun
 
 Row = Sequence[Any]
 
 _TAGS = ("suite", "group", "dtype")
 _PLAIN = tuple(field.name for field in fields(Result) if field.name not in ("variant", "tags"))
 RESULT_COLUMNS = ("run", *_PLAIN, "variant", *_TAGS)
-SAMPLE_COLUMNS = ("run", "id", "case", "device", "variant", "dynamic", "metric", "part", "sample", "value")
+SAMPLE_COLUMNS = (
+    "run",
+    "id",
+    "case",
+    "device",
+    "config",
+    "variant",
+    "dynamic",
+    "metric",
+    "part",
+    "sample",
+    "value",
+    "xla_on",
+)
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -24,18 +39,25 @@ def _variant(values: Any) -> str:
     return json.dumps(values, sort_keys=True) if values else "{}"
 
 
+def _cell(value: Any) -> Any:
+    """A list, such as a call stack, has a line for each item."""
+    return "\n".join(value) if isinstance(value, tuple) else value
+
+
 def result_rows(run: StoredRun) -> Iterator[Row]:
     name = run.id
     for result in run.results:
-        plain = (getattr(result, column) for column in _PLAIN)
+        plain = (_cell(getattr(result, column)) for column in _PLAIN)
         yield (name, *plain, _variant(result.variant), *map(result.tags.get, _TAGS))
 
 
-def sample_rows(run_id: str, series: Iterable[Series]) -> Iterator[Row]:
+def sample_rows(run: RunFacts, series: Iterable[Series]) -> Iterator[Row]:
+    baselines = baselines_of(run)
     for each in series:
-        subject = (run_id, each.id, each.case, each.device, _variant(each.variant), " ".join(each.dynamic))
+        subject = (run.id, each.id, each.case, each.device, each.config, _variant(each.variant), " ".join(each.dynamic))
+        xla_on = baseline_device(each.device, baselines) if each.metric.startswith("xla_") else None
         for number, value in enumerate(each.samples):
-            yield (*subject, each.metric, each.part, number, value)
+            yield (*subject, each.metric, each.part, number, value, xla_on)
 
 
 def _inert(value: Any) -> Any:

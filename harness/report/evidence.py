@@ -3,11 +3,17 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
+from markupsafe import Markup
+
+from harness.core.errors import UsageError
 from harness.core.outcome import Verdict
 from harness.core.result import Result
+from harness.report.commands import pytest_command, results_folder
+from harness.report.pieces import PIECES_FILE, PieceResult, depth_plot, read_pieces
+from harness.store.stored import RunFacts
 
 if TYPE_CHECKING:
     from harness.report.error_map import ErrorMap
@@ -19,7 +25,7 @@ _MOST_PICTURES = 3
 
 @dataclass
 class Evidence:
-    run: Path
+    run: RunFacts
     result: Result
 
     @cached_property
@@ -28,16 +34,36 @@ class Evidence:
         if not self.result.failure:
             return None
         try:
-            folder = self.run / self.result.failure
-            is_inside = ".." not in folder.parts[len(self.run.parts) :] and folder.is_relative_to(self.run)
-            return folder if is_inside and folder.is_dir() and self.run.resolve() in folder.resolve().parents else None
+            run = self.run.folder
+            folder = run / self.result.failure
+            is_inside = ".." not in folder.parts[len(run.parts) :] and folder.is_relative_to(run)
+            return folder if is_inside and folder.is_dir() and run.resolve() in folder.resolve().parents else None
         except (OSError, ValueError):
             return None
 
     @property
     def relative(self) -> str:
         """The folder's path from the results folder."""
-        return f"runs/{self.run.name}/{self.result.failure}"
+        return f"runs/{self.run.id}/{self.result.failure}"
+
+    def typed_path(self, name: str = "") -> str:
+        """The folder's path, or that of a file in it, from where the run was started."""
+        return str(PurePosixPath(results_folder(self.run), self.relative + name))
+
+    @property
+    def pytest_command(self) -> str | None:
+        return pytest_command(self.run, self.result)
+
+    @cached_property
+    def pieces(self) -> list[PieceResult]:
+        try:
+            return read_pieces(self.folder) if self.folder and PIECES_FILE in self.files else []
+        except UsageError:
+            return []  # the message still names the piece
+
+    @property
+    def depth_plot(self) -> Markup:
+        return Markup(depth_plot(self.pieces))
 
     @cached_property
     def files(self) -> list[str]:

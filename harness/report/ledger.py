@@ -3,22 +3,25 @@
 import hashlib
 import math
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from harness.core.benchmark import EXACT_METRICS, Series
 from harness.core.outcome import Stage, Verdict
+from harness.oracle.worsening import overwrote_argument, state_of
+from harness.report.names import in_natural_order
+from harness.report.setups import Setup, setup_of
 from harness.report.steps import Step, exact_steps, noisy_steps
-from harness.report.summaries import Comparison, DeviceTally, Slowdown, Summary, setup_of, state_of
-from harness.report.tracks import Tracks, follow
+from harness.report.summaries import BenchmarkNews, Listing, Slowdown, Summary, TargetTally
+from harness.report.tracks import Lane, follow
 from harness.store.benchmarks import read_benchmarks
-from harness.store.stored import StoredRun, read_run
+from harness.store.digests import Digest, TargetDigest, read_digest
+from harness.store.gaps import gaps_in, unreported_cases
 
-DETAILED_RUNS = 5  # the newest runs get a matrix, and a page for each failure
+DETAILED_RUNS = 5  # the newest runs get a matrix, charts, and a page for each failure
 TREND_METRICS = ("compile_seconds", "run_seconds", "export_seconds", "compile_peak_bytes", *EXACT_METRICS)
 _ENTRIES_KEPT = 30
 _RECENT_RUNS = 30
@@ -31,7 +34,7 @@ class Trend(Struct):
     case: str
     title: str
     metric: str
-    machine: str
+    device: str
     runs: list[int] = []
     values: list[float] = []
     scatter: float = 0.0  # summed over the runs
@@ -47,33 +50,51 @@ class Trend(Struct):
 
 class Ledger(Struct):
     runs: list[Summary] = []
-    tracks: dict[str, Tracks] = {}  # by kind of run
+    lanes: dict[str, list[Lane]] = {}  # by kind of run
     trends: dict[str, Trend] = {}
+    hardware: dict[str, dict[int, str]] = {}  # by device and number; the most recently used comes last
+    last_of_suite: dict[str, int] = {}
+    last_benchmarked: int | None = None
 
     def add(self, folder: Path) -> None:
         """Changes nothing if the run cannot be read."""
-        run, series = read_run(folder), read_benchmarks(folder)
-        self.runs.append(_summary(run, has_benchmarks=bool(series)))
-        follow(self.tracks.setdefault(self.runs[-1].kind, {}), self.runs, run.results)
-        for key, each in self._keyed(series, run.machine_id).items():
-            trend = self.trends.setdefault(key, Trend(each.case, each.title, each.metric, run.machine_id))
-            trend.runs.append(len(self.runs) - 1)
+        digest, series = read_digest(folder), read_benchmarks(folder)
+        setup, position, were_detailed = setup_of(digest.run), len(self.runs), self._detailed()
+        devices = {each.device for each in digest.targets.values()} | {each.device for each in series}
+        hardware = {device: self._number(device, setup.hardware.get(device, "")) for device in sorted(devices)}
+        self.runs.append(summary := _summary(digest, setup, hardware, has_benchmarks=bool(series)))
+        follow(self.lanes.setdefault(summary.kind, []), self.runs, digest.targets)
+        for key, each in _keyed(series, summary).items():
+            if (trend := self.trends.get(key)) is None:
+                trend = self.trends[key] = Trend(
+                    each.case, f"{each.title} {each.part}".strip(), each.metric, each.device
+                )
+            trend.runs.append(position)
             trend.values.append(float(each.median))
             trend.scatter += _scatter(each.samples)
             trend.steps = None
-        if len(self.runs) > DETAILED_RUNS:
-            _shorten(self.runs[-DETAILED_RUNS - 1])
+        self.last_of_suite |= dict.fromkeys(summary.suites, position)
+        if series:
+            self.last_benchmarked = position
+        for outdated in were_detailed - self._detailed():
+            _shorten(self.runs[outdated])
 
-    @staticmethod
-    def _keyed(series: Iterable[Series], machine: str) -> dict[str, Series]:
-        return {_trend_key(each, machine): each for each in series if each.metric in TREND_METRICS}
+    def _number(self, device: str, description: str) -> int:
+        """Tells apart the chips and drivers that have gone by one device's name. A blank could be any of them."""
+        seen = self.hardware.setdefault(device, {})
+        fitting = (number for number, each in reversed(seen.items()) if not description or each in (description, ""))
+        number = next(fitting, len(seen))
+        earlier = seen.pop(number, "")
+        seen[number] = description or earlier
+        return number
+
+    def _detailed(self) -> set[int]:
+        """The newest runs, and the last of each suite and of the benchmarks, however old."""
+        lasts = {*self.last_of_suite.values(), self.last_benchmarked}
+        return {*range(len(self.runs))[-DETAILED_RUNS:], *(position for position in lasts if position is not None)}
 
     def is_detailed(self, position: int) -> bool:
-        return position >= len(self.runs) - DETAILED_RUNS
-
-    @property
-    def last_benchmarked(self) -> int | None:
-        return max((position for position, run in enumerate(self.runs) if run.has_benchmarks), default=None)
+        return position in self._detailed()
 
     def previous(self, position: int, kind: str | None = None) -> int | None:
         """The last run before this one of the same kind, or of the given kind."""
@@ -81,40 +102,37 @@ class Ledger(Struct):
         return next((at for at in reversed(range(position)) if self.runs[at].kind == kind), None)
 
     def find_slowdowns(self, runs_folder: Path) -> None:
-        """For the newest runs only: the rank tests are too slow for a whole history, where steps do their job."""
-        newest = self.last_benchmarked
-        for position, run in enumerate(self.runs):
-            if not run.has_benchmarks or not (self.is_detailed(position) or position == newest):
-                run.comparison = None
-            elif run.comparison is None:
-                run.comparison = self._compare(runs_folder, position)
+        """For the detailed runs only: the tests are too slow for a whole history, where steps do their job."""
+        for position in self._detailed():
+            if (run := self.runs[position]).has_benchmarks and run.benchmark_news is None:
+                run.benchmark_news = self._compare(runs_folder, position)
 
-    def _compare(self, runs_folder: Path, position: int) -> Comparison:
-        machine, sources = self.runs[position].machine, {}
+    def _compare(self, runs_folder: Path, position: int) -> BenchmarkNews:
+        run, sources = self.runs[position], {}
         for key, trend in self.trends.items():
             if position in trend.runs[1:]:
                 sources[key] = trend.runs[trend.runs.index(position) - 1]
         if not sources:
-            return Comparison()
-        from harness.oracle.regressions import Change, compare_benchmarks
+            return BenchmarkNews()
+        from harness.oracle.regressions import MetricChange, compare_benchmarks
 
         before = []
         for source in sorted(set(sources.values())):
             series = read_benchmarks(runs_folder / self.runs[source].id)
-            subjects = {
-                each.subject for key, each in self._keyed(series, machine).items() if sources.get(key) == source
-            }
+            keyed = _keyed(series, self.runs[source])
+            subjects = {each.subject for key, each in keyed.items() if sources.get(key) == source}
             before += [each for each in series if each.subject in subjects]
-        changes = compare_benchmarks(before, read_benchmarks(runs_folder / self.runs[position].id))
+        changes = compare_benchmarks(before, read_benchmarks(runs_folder / run.id))
 
-        def slowdowns(found: Iterable[Change]) -> list[Slowdown]:
+        def slowdowns(found: Iterable[MetricChange]) -> list[Slowdown]:
             return [
                 Slowdown(key, float(change.before.median), float(change.after.median), position, sources[key])
                 for change in found
-                if (key := _trend_key(change.after, machine)) in sources
+                if (key := _trend_key(change.after, run)) in sources
             ]
 
-        return Comparison(len(sources), _newest_first(slowdowns(changes.regressions)), slowdowns(changes.unproven))
+        slower = _newest_first(slowdowns(changes.regressions))
+        return BenchmarkNews(len(sources), slower, slowdowns(changes.unproven), changes.sensitivity)
 
     def steps(self) -> list[Slowdown]:
         """Every step of every benchmark, up or down, the newest first."""
@@ -139,8 +157,12 @@ def _newest_first(steps: Iterable[Slowdown]) -> list[Slowdown]:
     return sorted(steps, key=lambda step: (-step.run, -step.after / max(step.before, 1e-12), step.trend))
 
 
-def _trend_key(series: Series, machine: str) -> str:
-    return hashlib.sha256(repr((machine, *series.key)).encode()).hexdigest()[:16]
+def _keyed(series: Iterable[Series], run: Summary) -> dict[str, Series]:
+    return {_trend_key(each, run): each for each in series if each.metric in TREND_METRICS}
+
+
+def _trend_key(series: Series, run: Summary) -> str:
+    return hashlib.sha256(repr((run.machine, run.hardware[series.device], *series.key)).encode()).hexdigest()[:16]
 
 
 def _scatter(samples: Sequence[float]) -> float:
@@ -150,37 +172,41 @@ def _scatter(samples: Sequence[float]) -> float:
     return 1.858 * deviation / middle / math.sqrt(len(samples)) if middle else 0.0
 
 
-def _summary(run: StoredRun, has_benchmarks: bool) -> Summary:
-    states: dict[str, Counter[str]] = defaultdict(Counter)
-    kinds = list(map(attrgetter("device", "verdict", "stage", "known", "fixed"), run.results))
-    examples, executed = dict(zip(kinds, run.results, strict=True)), set()
-    for kind, count in Counter(kinds).items():
-        result = examples[kind]
-        states[result.device][state_of(result)] += count
-        if result.verdict is Verdict.PASS or (result.stage in _EXECUTED and result.verdict.is_failure):
-            executed.add(result.device)
-    devices = {}
-    for name in sorted(states):
-        facts = run.devices.get(name, {})
-        absence = str(facts.get("absence") or "absent") if facts.get("present") is False else None
-        devices[name] = DeviceTally(name in executed and not absence, absence, dict(states[name]))
+def _tally(digest: TargetDigest, device: Mapping[str, object]) -> TargetTally:
+    states = Counter(map(state_of, digest.others)) + Counter({"pass": len(digest.plain_passes)})
+    was_executed = bool(digest.plain_passes) or any(
+        result.verdict is Verdict.PASS or (result.stage in _EXECUTED and result.verdict.is_failure)
+        for result in digest.others
+    )
+    absence = str(device.get("absence") or "absent") if device.get("present") is False else None
+    return TargetTally(digest.device, was_executed and not absence, absence, dict(states))
+
+
+def _summary(digest: Digest, setup: Setup, hardware: dict[str, int], has_benchmarks: bool) -> Summary:
+    run, devices = digest.run, digest.run.devices
+    targets = sorted(digest.targets.items(), key=lambda item: (item[1].device, in_natural_order(item[0])))
     asked = map(str, run.fields.get("selection", ()))
     return Summary(
         id=run.id,
         started=f"{run.started:%Y-%m-%d %H:%M} UTC" if run.started else "",
         kind=str(run.fields.get("kind") or "cases"),
-        setup=setup_of(run),
+        setup=setup,
         machine=run.machine_id,
+        hardware=hardware,
         arguments=list(map(str, run.fields.get("arguments", ()))),
-        selection=[each for each in asked if each.lower().partition(",")[0] not in devices],
+        selection=[each for each in asked if each.lower().partition(",")[0] not in hardware],
+        suites=digest.suites,
         partial=run.partial,
-        is_complete=run.is_finished,
-        devices=devices,
+        gaps=gaps_in(run),
+        unreported=len(unreported_cases(run)),
+        overwritten=sum(overwrote_argument(result) for _, each in targets for result in each.others),
+        targets={name: _tally(each, devices.get(each.device, {})) for name, each in targets},
         has_benchmarks=has_benchmarks,
     )
 
 
 def _shorten(run: Summary) -> None:
-    run.standing.entries = [entry for entry in run.standing.entries if entry.state != "known"]
-    for listing in (run.broken, run.standing, run.fixed, run.idle, run.gone):
+    run.known, run.benchmark_news = Listing(), None
+    for listing in (run.standing, run.fixed, run.idle, run.gone, run.uncovered):
+        listing.entries.sort(key=lambda entry: (entry.id, entry.target))
         del listing.entries[_ENTRIES_KEPT:]

@@ -1,68 +1,86 @@
 """The newest run's first screen, for a CI job page."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from harness.core.benchmark import show_amount
+from harness.core.markdown import escape, text_table
+from harness.oracle.worsening import KNOWN_STATES
 from harness.report.ledger import Ledger
+from harness.report.names import shortened
 from harness.report.rendering import ratio_text
-from harness.report.summaries import Entry, Slowdown, what_changed
+from harness.report.run_view import ConfigSplit, by_name, causes
+from harness.report.summaries import STATE_TITLES, ListedCase, Listing, Slowdown, what_changed
 
 _MOST_ROWS = 25
 _LONGEST_TEXT = 300
-_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "&#64;", "|": "&#124;"}
-_SPECIAL = re.compile(r"[&<>@|\\`*\[\]~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|:(?=[\w+-]+:)")
 
 
-def _text(text: str) -> str:
-    """One line that no Markdown or HTML reader takes for markup."""
-    line = " ".join(text.split())[:_LONGEST_TEXT]
-    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), line)
-
-
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    body = list(rows)
-    lines = ["| " + " | ".join(_text(str(cell)) for cell in row) + " |" for row in [header, *body[:_MOST_ROWS]]]
-    lines.insert(1, "|---" * len(header) + "|")
+def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    body = [[shortened(str(cell), _LONGEST_TEXT) for cell in row] for row in rows]
     more = ["", f"and {len(body) - _MOST_ROWS:,} more"] if len(body) > _MOST_ROWS else []
+    lines = text_table(header, body[:_MOST_ROWS])
     return [f"### {title} ({len(body):,})", "", *lines, *more, ""] if body else []
 
 
-def markdown_summary(ledger: Ledger, earlier: Sequence[Slowdown], warnings: Sequence[str]) -> str:
+def markdown_summary(
+    ledger: Ledger,
+    earlier: Sequence[Slowdown],
+    warnings: Sequence[str],
+    splits: Sequence[ConfigSplit],
+    needless_rewrites: Mapping[str, int],
+) -> str:
     runs, run = ledger.runs, ledger.runs[-1]
 
-    def failure(entry: Entry) -> list[str]:
+    def failure(entry: ListedCase) -> list[str]:
         since = [runs[at].id if at is not None else "none" for at in (entry.first_bad, entry.last_good)]
-        return [entry.id, entry.state + (", flaky" if entry.is_flaky else ""), entry.message, *since]
+        return [entry.id, STATE_TITLES[entry.state] + (", flaky" if entry.is_flaky else ""), entry.message, *since]
+
+    def failures(title: str, listing: Listing) -> list[str]:
+        entries = [member for cause in causes(listing.entries) for member in cause.members]
+        return _section(title, ("case", "verdict", "message", "first bad", "last good"), map(failure, entries))
 
     def slowdown(each: Slowdown) -> list[str]:
         trend = ledger.trends[each.trend]
         amounts = [show_amount(trend.metric, value) for value in (each.before, each.after)]
-        causes = "; ".join(what_changed(runs[each.since], runs[each.run]))
-        return [trend.title, trend.metric, *amounts, ratio_text(each.after, each.before), runs[each.run].id, causes]
+        changes = "; ".join(what_changed(runs[each.since], runs[each.run]))
+        return [trend.title, trend.metric, *amounts, ratio_text(each.after, each.before), runs[each.run].id, changes]
 
-    notes = [f"Run {run.id}. " + ", ".join(f"{name} {value}" for name, value in run.setup.items())]
-    notes += [f"Partial run: {', '.join(run.partial)}"] if run.partial else []
-    before, benchmarked = ledger.previous(len(runs) - 1), ledger.last_benchmarked
-    slower = [] if benchmarked is None else runs[benchmarked].slower
-    if before is not None and (changed := what_changed(runs[before], run)):
-        notes.append(f"Changed since the run before: {'; '.join(changed)}")
-    notes += [f"Skipped: {warning}" for warning in warnings]
-    failures = ("case", "verdict", "message", "first bad", "last good")
+    slower = [] if ledger.last_benchmarked is None else runs[ledger.last_benchmarked].slower
     slowdowns = ("benchmark", "metric", "before", "after", "ratio", "at run", "what changed")
-    devices = [
-        [name, "yes" if d.ran else "no", d.count("pass"), d.failing, *map(d.count, ("known", "compiled", "skipped"))]
-        for name, d in run.devices.items()
+    columns = {"pass": ("pass",), "weak": ("weak",), "known": KNOWN_STATES, "compiled only": ("compiled",)}
+    columns["skipped"] = ("skipped",)
+    targets = [
+        [name, "yes" if each.ran else "no", each.failing, *(each.count(*states) for states in columns.values())]
+        for name, each in run.targets.items()
     ]
+    depending = [
+        [split.name, split.device, ", ".join(f"{config}: {each.verdict}" for config, each in split.cells.items())]
+        for split in splits
+    ]
+    notes = [*_notes(ledger), *(f"Skipped: {warning}" for warning in warnings)]
+    if needless_rewrites:
+        notes.append(f"Rewrites that no case of this run needs any longer: {', '.join(needless_rewrites)}")
+    fixed = [(entry.id, STATE_TITLES[entry.state]) for entry in sorted(run.fixed.entries, key=by_name)]
     lines = [
         f"## {run.status[1]}",
         "",
-        *(line for note in notes for line in (_text(note), "")),
-        *_table("Newly broken", failures, map(failure, run.broken.entries)),
-        *_table("Slower", slowdowns, map(slowdown, slower)),
-        *_table("Newly fixed", ("case", "now"), ((entry.id, entry.state) for entry in run.fixed.entries)),
-        *_table("Devices", ("device", "ran", "pass", "failing", "known", "compiled only", "skipped"), devices),
-        *_table("Still failing", failures, (failure(each) for each in run.standing.entries if each.state != "known")),
-        *_table("Still slower", slowdowns, map(slowdown, earlier)),
+        *(line for note in notes for line in (escape(shortened(note, _LONGEST_TEXT)), "")),
+        *failures("Newly broken", run.broken),
+        *_section("Slower", slowdowns, map(slowdown, slower)),
+        *_section("Newly fixed", ("case", "now"), fixed),
+        *_section("Targets", ("target", "ran", "failing", *columns), targets),
+        *_section("The verdict depends on the config", ("case", "device", "verdicts"), depending),
+        *failures("Still failing", run.standing),
+        *_section("Still slower", slowdowns, map(slowdown, earlier)),
     ]
     return "\n".join(lines)
+
+
+def _notes(ledger: Ledger) -> list[str]:
+    run, before = ledger.runs[-1], ledger.previous(len(ledger.runs) - 1)
+    notes = [f"Run {run.id}. " + ", ".join(f"{name} {value}" for name, value in run.setup.facts.items())]
+    notes += [f"Incomplete: {gap}" for gap in run.gaps]
+    notes += [f"Partial run: {', '.join(run.partial)}"] if run.partial else []
+    if before is not None and (changed := what_changed(ledger.runs[before], run)):
+        notes.append(f"Changed since the run before: {'; '.join(changed)}")
+    return notes + [f"{count}. {advice}" for _, count, advice in run.caveats]

@@ -18,7 +18,7 @@ _MEMORY_FILE = ".memory.json"
 _LOCK_FILE = ".lock"
 
 
-class Part(msgspec.Struct):
+class FileSet(msgspec.Struct):
     """Files that are made together."""
 
     stamp: str
@@ -33,7 +33,7 @@ class Memory(msgspec.Struct):
     stamps: list[str] = []  # of the runs that the ledger was made from
     refusals: list[tuple[str, bool]] = []  # each with whether it is for a newer format
     ledger: Ledger = msgspec.field(default_factory=Ledger)
-    parts: dict[str, Part] = {}
+    parts: dict[str, FileSet] = {}
 
 
 def stamp_of(*inputs: Any) -> str:
@@ -44,7 +44,7 @@ class Pages:
     def __init__(self, results: Path, reuse: bool) -> None:
         self.folder = results / PAGES
         self.memory = self._recall() if reuse else Memory()
-        self._parts: dict[str, Part] = {}
+        self._parts: dict[str, FileSet] = {}
         self._written: list[str] = []
         (self.folder / _MEMORY_FILE).unlink(missing_ok=True)  # a build that is killed must not be trusted
 
@@ -67,7 +67,7 @@ class Pages:
         if not (part and part.stamp == stamp and all((self.folder / file).exists() for file in part.files)):
             start = len(self._written)
             html = make() or ""
-            part = Part(stamp, self._written[start:], html)
+            part = FileSet(stamp, self._written[start:], html)
         self._parts[name] = part
         return part.html
 

@@ -13,9 +13,11 @@ from markupsafe import Markup
 
 from harness.core.benchmark import show_amount
 from harness.core.result import Result
+from harness.oracle.worsening import KNOWN_STATES, RED_STATES, overwrote_argument, state_of
+from harness.report.names import shortened, without_file, without_target
 from harness.report.pages import PAGES, stamp_of
-from harness.report.run_view import row_name
-from harness.report.summaries import Entry, key_of, state_of, what_changed
+from harness.report.run_view import by_name, causes
+from harness.report.summaries import STATE_TITLES, ListedCase, key_of, what_changed
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -24,7 +26,7 @@ def run_page(run_id: str) -> str:
     return f"runs/{run_id}.html"
 
 
-def failure_page(run_id: str, failure: Result | Entry) -> str:
+def failure_page(run_id: str, failure: Result | ListedCase) -> str:
     return f"runs/{run_id}/{stamp_of(key_of(failure))}.html"
 
 
@@ -63,10 +65,25 @@ def _environment() -> jinja2.Environment:
     )
     with contextlib.suppress(OSError, RuntimeError):  # compiling the templates would be most of a small build
         environment.bytecode_cache = jinja2.FileSystemBytecodeCache()
-    helpers = (run_page, failure_page, trend_page, ratio_text, asset, key_of, state_of, what_changed, row_name)
-    environment.globals |= {helper.__name__: helper for helper in (*helpers, show_amount)}
-    environment.filters |= {"url": _url, "shell": shlex.quote, "margin": _margin_text, "count": "{:,}".format}
+    helpers = (
+        *(run_page, failure_page, trend_page, asset, ratio_text, show_amount, without_file, without_target),
+        *(key_of, state_of, overwrote_argument, what_changed, causes),
+    )
+    environment.globals |= {helper.__name__: helper for helper in helpers}
+    environment.globals |= {"STATE_TITLES": STATE_TITLES, "RED_STATES": RED_STATES, "KNOWN_STATES": KNOWN_STATES}
+    environment.filters |= {
+        "url": _url,
+        "shell": shlex.quote,
+        "margin": _margin_text,
+        "count": "{:,}".format,
+        "cut": shortened,
+        "by_name": functools.partial(sorted, key=by_name),
+    }
     return environment
+
+
+def render_drawing(**values: Any) -> str:
+    return _environment().get_template("drawing.svg").render(**values)
 
 
 def render(template: str, page: str | None, **values: Any) -> str:

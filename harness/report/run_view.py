@@ -1,21 +1,25 @@
-"""One run's results, arranged for its page: the matrix, the groups of failures, the margins and the heat maps."""
+"""One run's results, arranged for its page: the matrix, failures by cause, configs, margins and heat maps."""
 
 import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from harness.core.outcome import Outcome, Verdict
+from harness.core.config import DEFAULT_CONFIG
+from harness.core.outcome import Verdict
 from harness.core.result import Result
-from harness.report.summaries import state_of
+from harness.oracle.worsening import Worsening, state_of
+from harness.report.names import in_natural_order, without_target
+from harness.report.summaries import ListedCase, signature_of
 
 MARGIN_EDGES = (0.0, 0.01, 0.1, 0.25, 0.5, 0.75)
 MARGIN_TITLES = ("exact", "up to 1%", "up to 10%", "up to 25%", "up to 50%", "up to 75%", "over 75%")
-_URGENCY = {"pass": 3, "compiled": 3, "skipped": 2, "known": 1}  # red states come first
+_URGENCY = {"pass": 5, "compiled": 5, "skipped": 4, "weak": 3, "known": 2, "unconfirmed": 1}  # red states come first
+_WORKAROUNDS = "workarounds"
 
 
 @dataclass
-class Row:
+class MatrixRow:
     name: str
     cells: dict[str, Result] = field(default_factory=dict)
 
@@ -28,10 +32,31 @@ class Row:
 
 
 @dataclass
-class Group:
+class FailureGroup:
     signature: str
     members: list[Result]
     is_known: bool
+
+
+@dataclass
+class Cause:
+    """The entries of a list that went wrong in the same way, by case, with the most affected case first."""
+
+    members: list[ListedCase]
+    cases: list[tuple[str, int]]
+
+    @property
+    def targets(self) -> list[str]:
+        return sorted({member.target for member in self.members})
+
+
+@dataclass
+class ConfigSplit:
+    """A variant on a device whose verdict depends on the config."""
+
+    name: str
+    device: str
+    cells: dict[str, Result]  # by config
 
 
 @dataclass
@@ -52,49 +77,89 @@ class HeatCell:
 @dataclass
 class HeatMap:
     suite: str
-    device: str
+    target: str
     cells: dict[tuple[str, str], HeatCell]
 
     @property
     def groups(self) -> list[str]:
-        return sorted({group for group, _ in self.cells})
+        return sorted({group for group, _ in self.cells}, key=in_natural_order)
 
     @property
     def dtypes(self) -> list[str]:
         names = {dtype for _, dtype in self.cells}
-        return sorted(names, key=lambda name: (name.rstrip("0123456789"), len(name), name))
+        return sorted(names, key=in_natural_order)
 
 
-def row_name(node_id: str, device: str) -> str:
-    for ending, replacement in ((f"[{device}]", ""), (f"-{device}]", "]")):
-        if node_id.endswith(ending):
-            return node_id.removesuffix(ending) + replacement
-    return node_id
+def by_name(each: Result | ListedCase) -> tuple[str, str]:
+    return in_natural_order(without_target(each.id, each.target)), each.target
 
 
-def matrix(results: Iterable[Result]) -> list[Row]:
-    rows: dict[str, Row] = {}
+def causes(entries: Iterable[ListedCase]) -> list[Cause]:
+    """Failures come before what only got weaker, and then the largest first."""
+    alike = defaultdict(list)
+    for entry in sorted(entries, key=by_name):
+        alike[entry.worsening or Worsening.NEW_FAILURE, entry.state, entry.cause].append(entry)
+    order = sorted(alike, key=lambda key: (list(Worsening).index(key[0]), -len(alike[key])))
+    return [Cause(alike[key], Counter(entry.case for entry in alike[key]).most_common()) for key in order]
+
+
+def _across_configs(results: Iterable[Result]) -> dict[tuple[str, str], dict[str, Result]]:
+    variants: dict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
     for result in results:
-        name = row_name(result.id, result.device)
-        if name in rows and result.device in rows[name].cells:
-            name = f"{result.id} on {result.device}"
-        rows.setdefault(name, Row(name)).cells[result.device] = result
+        variants[without_target(result.id, result.target), result.device][result.config] = result
+    return variants
 
-    def urgency(row: Row) -> int:
+
+def config_splits(results: Iterable[Result]) -> list[ConfigSplit]:
+    splits = [
+        ConfigSplit(name, device, cells)
+        for (name, device), cells in _across_configs(results).items()
+        if len({result.verdict for result in cells.values()}) > 1
+    ]
+    return sorted(splits, key=lambda split: (in_natural_order(split.name), split.device))
+
+
+def needless_rewrites(results: Iterable[Result]) -> dict[str, int]:
+    """The rewrites without which every case that used them passes too, with the number of those cases."""
+    passes_without = defaultdict(list)
+    for cells in _across_configs(results).values():
+        for config, result in cells.items():
+            if result.rewrites:
+                plain = cells.get(_without_rewrites(config))
+                for rewrite in result.rewrites:
+                    passes_without[rewrite].append(bool(plain and not plain.rewrites and plain.verdict is Verdict.PASS))
+    return {rewrite: len(passes) for rewrite, passes in sorted(passes_without.items()) if all(passes)}
+
+
+def _without_rewrites(config: str) -> str:
+    """O2 for O2+workarounds. A user's config with rewrites of its own is set against the default."""
+    parts = config.split("+")
+    rest = [part for part in parts if part != _WORKAROUNDS] if _WORKAROUNDS in parts else []
+    return "+".join(rest) or DEFAULT_CONFIG
+
+
+def matrix(results: Iterable[Result]) -> list[MatrixRow]:
+    rows: dict[str, MatrixRow] = {}
+    for result in results:
+        name = without_target(result.id, result.target)
+        if name in rows and result.target in rows[name].cells:
+            name = f"{result.id} on {result.target}"
+        rows.setdefault(name, MatrixRow(name)).cells[result.target] = result
+
+    def urgency(row: MatrixRow) -> int:
         return min(_URGENCY.get(state_of(result), 0) for result in row.cells.values())
 
-    return sorted(rows.values(), key=lambda row: (urgency(row), row.name))
+    return sorted(rows.values(), key=lambda row: (urgency(row), in_natural_order(row.name)))
 
 
-def failure_groups(results: Iterable[Result]) -> list[Group]:
+def failure_groups(results: Iterable[Result]) -> list[FailureGroup]:
     """The unexpected ones and then the known ones, each with the largest first."""
     members = defaultdict(list)
     for result in results:
         if result.verdict.is_failure:
-            signature = result.signature or Outcome(result.verdict, result.stage, result.message).signature
-            members[signature, result.known].append(result)
+            members[signature_of(result), result.known].append(result)
     groups = [
-        Group(signature, sorted(found, key=lambda result: (result.id, result.device)), is_known)
+        FailureGroup(signature, sorted(found, key=by_name), is_known)
         for (signature, is_known), found in members.items()
     ]
     return sorted(groups, key=lambda group: (group.is_known, -len(group.members), group.signature))
@@ -116,9 +181,9 @@ def heat_maps(results: Iterable[Result]) -> list[HeatMap]:
     for result in results:
         if "suite" in (tags := result.tags):
             place = str(tags.get("group", "other")), str(tags.get("dtype", "other"))
-            cell = maps[str(tags["suite"]), result.device][place]
+            cell = maps[str(tags["suite"]), result.target][place]
             cell.passed += result.verdict is Verdict.PASS
             cell.compiled += result.verdict is Verdict.COMPILED
             cell.failed += result.verdict.is_failure
             cell.out_of_scope += result.verdict.is_failure and result.fault == "scope"
-    return [HeatMap(suite, device, dict(cells)) for (suite, device), cells in sorted(maps.items())]
+    return [HeatMap(suite, target, dict(cells)) for (suite, target), cells in sorted(maps.items())]

@@ -13,15 +13,17 @@ from markupsafe import Markup
 from harness.core.errors import UsageError
 from harness.core.garbage import no_cycle_collection
 from harness.report import run_view, trend_view
+from harness.report.benchmark_view import BenchmarkView, advice_view, benchmark_view
 from harness.report.csv_files import csv_text, result_rows
 from harness.report.evidence import Evidence
 from harness.report.ledger import TREND_METRICS, Ledger, Trend
 from harness.report.markdown import markdown_summary
+from harness.report.names import in_natural_order
 from harness.report.pages import Memory, Pages, open_pages, stamp_of
 from harness.report.rendering import asset, failure_page, render, run_page, trend_page
 from harness.report.summaries import Slowdown, key_of
 from harness.store.atomic import write_atomically
-from harness.store.benchmarks import ADVICE_FILE
+from harness.store.benchmarks import ADVICE_FILE, BASELINE_FILE
 from harness.store.runs import BENCHMARKS_FILE, RESULTS_FILE, RUN_FILE
 from harness.store.stored import NewerFormat, list_runs, read_run, run_folders
 
@@ -57,7 +59,7 @@ def build(results: Path, reuse: bool) -> Site:
 
 def _run_stamp(folder: Path) -> str:
     facts: list[object] = [folder.name]
-    for name in (RUN_FILE, RESULTS_FILE, BENCHMARKS_FILE, ADVICE_FILE):
+    for name in (RUN_FILE, RESULTS_FILE, BENCHMARKS_FILE, BASELINE_FILE, ADVICE_FILE):
         with contextlib.suppress(OSError):
             status = (folder / name).stat()
             facts += [name, status.st_size, status.st_mtime_ns]
@@ -68,7 +70,7 @@ def _update_ledger(results: Path, pages: Pages) -> list[tuple[str, bool]]:
     """Adds the new runs, or starts again if an older one changed. Returns why any run could not be listed."""
 
     def refusal(error: UsageError) -> tuple[str, bool]:
-        return str(error).replace(f"{results / 'runs'}/", "runs/"), isinstance(error, NewerFormat)
+        return _told(error, results), isinstance(error, NewerFormat)
 
     unlisted: list[tuple[str, bool]] = []
     stamps = {folder: _run_stamp(folder) for folder in run_folders(results)}  # first: a run may be growing
@@ -93,6 +95,7 @@ class _Builder:
         self._ledger = pages.memory.ledger
         self._steps = self._ledger.steps()
         self._views: dict[int, dict[str, Any]] = {}
+        self._benchmark_views: dict[int, BenchmarkView] = {}
 
     def _folder(self, position: int) -> Path:
         return self._results / "runs" / self._ledger.runs[position].id
@@ -111,28 +114,32 @@ class _Builder:
         for position, run in enumerate(ledger.runs):
             steps = [step for step in self._steps if step.run == position]
             files = ledger.is_detailed(position) and _failure_folders(self._folder(position))
-            stamp = stamp_of(files, run.comparison, steps)
+            stamp = stamp_of(files, run.benchmark_news, steps)
             pages.part(run_page(run.id), stamp, partial(self._write_run, position, steps))
         self._write_history()
-        earlier = ledger.lasting_slowdowns()
-        markdown = markdown_summary(ledger, earlier, self._warnings)
+        earlier, view = ledger.lasting_slowdowns(), self._view(newest)
+        markdown = markdown_summary(ledger, earlier, self._warnings, view["splits"], view["needless_rewrites"])
         pages.write("summary.md", markdown)
-        pages.write("results.csv", csv_text(result_rows(self._view(newest)["stored"])))
-        extras = {"earlier": earlier, "warnings": self._warnings, "charts": Markup(self._charts()), "steps": []}
+        pages.write("results.csv", csv_text(result_rows(view["stored"]) if view["stored"] else ()))
+        extras = {"earlier": earlier, "warnings": self._warnings, "charts": self._first_page_charts(), "steps": []}
         for rows in _INDEX_ROWS:
-            page = self._render("run.html", None, **self._view(newest), **extras, most_rows=rows)
+            page = self._render("run.html", None, **view, **extras, most_rows=rows)
             if len(page.encode(errors="backslashreplace")) <= MOST_INDEX_BYTES:
                 break
         write_atomically(self._results / "index.html", page)
         return markdown
 
     def _view(self, position: int) -> dict[str, Any]:
-        run, folder = self._ledger.runs[position], self._folder(position)
-        view: dict[str, Any] = {"position": position, "run": run, "stored": None}
+        run = self._ledger.runs[position]
+        view: dict[str, Any] = {"position": position, "run": run, "stored": None, "splits": [], "needless_rewrites": {}}
         if position in self._views or not self._ledger.is_detailed(position):
             return self._views.get(position, view)
-        stored = read_run(folder)
-        entries = {key_of(entry): entry for entry in (*run.broken.entries, *run.standing.entries)}
+        try:
+            stored = read_run(self._folder(position))
+        except UsageError as error:  # in a field that the ledger has no use for, and did not read
+            return view | {"problem": _told(error, self._results)}
+        listed = (*run.broken.entries, *run.standing.entries, *run.known.entries)
+        entries = {key_of(entry): entry for entry in listed}
         # A run that is still being written may have grown since the ledger read it.
         results = [each for each in stored.results if not each.verdict.is_failure or key_of(each) in entries]
         passes = run_view.by_margin(results)
@@ -140,9 +147,11 @@ class _Builder:
             "stored": stored,
             "entries": entries,
             "news": {key_of(entry) for entry in (*run.broken.entries, *run.fixed.entries)},
-            "evidence": {key_of(each): Evidence(folder, each) for each in results if each.verdict.is_failure},
+            "evidence": {key_of(each): Evidence(stored, each) for each in results if each.verdict.is_failure},
             "rows": run_view.matrix(results),
             "groups": run_view.failure_groups(results),
+            "splits": run_view.config_splits(results),
+            "needless_rewrites": run_view.needless_rewrites(results),
             "passes": passes,
             "histogram": run_view.margin_histogram(passes),
             "heat_maps": run_view.heat_maps(results),
@@ -152,10 +161,12 @@ class _Builder:
 
     def _write_run(self, position: int, steps: Sequence[Slowdown]) -> None:
         view = self._view(position)
-        extras = {"earlier": [], "warnings": [], "charts": "", "steps": steps, "most_rows": None}
-        self._write("run.html", run_page(view["run"].id), **view, **extras)
+        run = view["run"]
+        charts = self._charts(position, run_page(run.id)) if run.has_benchmarks or run.kind == "advice" else ""
+        extras = {"earlier": [], "warnings": [], "charts": Markup(charts), "steps": steps, "most_rows": None}
+        self._write("run.html", run_page(run.id), **view, **extras)
         for evidence in view.get("evidence", {}).values():
-            page = failure_page(view["run"].id, evidence.result)
+            page = failure_page(run.id, evidence.result)
             entry = view["entries"][key_of(evidence.result)]
             self._write("failure.html", page, position=position, evidence=evidence, entry=entry)
 
@@ -167,52 +178,62 @@ class _Builder:
         for case, trends in cases.items():
             last_run = max(trend.runs[-1] for trend in trends.values())
             self._pages.part(trend_page(case), str(last_run), partial(self._write_trends, case, trends, last_run))
-        machines = [own for kind in ledger.tracks.values() for own in kind.values()]
         tracks = [
-            (key, track) for own in machines for key, track in own.items() if track.judgements and not track.is_gone
+            (track.listed(node_id, lane.target), track, trend_view.place_of(ledger.runs[track.judged], lane.device))
+            for lanes in ledger.lanes.values()
+            for lane in lanes
+            for node_id, track in lane.tracks.items()
+            if track.judgements and not track.is_gone and (track.is_red or track.is_flaky)
         ]
+        tracks.sort(key=lambda each: run_view.by_name(each[0]))
         self._write(
             "history.html",
             "history.html",
             plots=trend_view.pass_rate_plots(ledger.runs),
             steps=self._steps,
-            cases=dict(sorted(cases.items())),
-            flaky=[(track.entry(key), track) for key, track in tracks if track.flips and track.is_flaky],
-            red=[(track.entry(key), track) for key, track in tracks if track.is_red],
+            cases=sorted(cases, key=in_natural_order),
+            flaky=[each for each in tracks if each[1].is_flaky],
+            red=[each for each in tracks if each[1].is_red],
         )
 
     def _write_trends(self, case: str, trends: dict[str, Trend], last_run: int) -> None:
         sections: dict[tuple[str, str], dict[str, trend_view.Plot]] = defaultdict(dict)
-        for key, trend in sorted(trends.items(), key=lambda item: TREND_METRICS.index(item[1].metric)):
-            sections[trend.title, trend.machine][key] = trend_view.benchmark_plot(trend, self._ledger.runs)
+        for key, trend in sorted(trends.items(), key=lambda item: _trend_order(item[1])):
+            plot = trend_view.benchmark_plot(trend, self._ledger.runs)
+            sections[trend.title, plot.place][key] = plot
         self._write("trends.html", trend_page(case), case=case, sections=sections, last_run=last_run)
 
-    def _charts(self) -> str:
+    def _first_page_charts(self) -> Markup:
         """Of the newest run with benchmarks, and of the newest advice."""
         advised = [position for position, run in enumerate(self._ledger.runs) if run.kind == "advice"]
-        wanted = [
-            ("benchmarks", self._ledger.last_benchmarked),
-            *(("advice", at) for at in advised[::-1][:_ADVICE_SHOWN]),
-        ]
-        return "".join(
-            self._pages.part(f"{kind} {position}", "", partial(self._draw, kind, position))
-            for kind, position in wanted
-            if position is not None
-        )
+        wanted = [at for at in (self._ledger.last_benchmarked, *advised[::-1][:_ADVICE_SHOWN]) if at is not None]
+        return Markup("".join(self._pages.part(f"charts {at}", "", partial(self._charts, at, None)) for at in wanted))
 
-    def _draw(self, kind: str, position: int) -> str:
-        from harness.report import charts
-
-        try:
-            drawn = list(
-                (charts.advice_charts if kind == "advice" else charts.benchmark_charts)(self._folder(position))
-            )
-        except UsageError as error:
-            problem = str(error).replace(f"{self._results / 'runs'}/", "runs/")
-            return self._render("charts.html", None, kind=kind, position=position, charts=[], problem=problem)
-        for chart in drawn:
+    def _charts(self, position: int, page: str | None) -> str:
+        """The section of that page for a run's benchmarks or advice."""
+        view = self._benchmark_views.get(position) or self._benchmark_view(position)
+        if position == self._ledger.last_benchmarked or self._ledger.runs[position].kind == "advice":
+            self._benchmark_views[position] = view  # the first page shows it too
+        for chart in view.charts:
             self._pages.write(chart.file, chart.svg)
-        return self._render("charts.html", None, kind=kind, position=position, charts=drawn, problem="")
+        return self._render("charts.html", page, position=position, view=view)
+
+    def _benchmark_view(self, position: int) -> BenchmarkView:
+        try:
+            if self._ledger.runs[position].kind == "advice":
+                return advice_view(self._folder(position))
+            return benchmark_view(self._folder(position), self._ledger.is_detailed(position))
+        except UsageError as error:
+            return BenchmarkView(problem=_told(error, self._results))
+
+
+def _trend_order(trend: Trend) -> tuple[str, int]:
+    return in_natural_order(trend.title), TREND_METRICS.index(trend.metric)
+
+
+def _told(error: UsageError, results: Path) -> str:
+    """The same wherever the results folder lies."""
+    return str(error).replace(f"{results / 'runs'}/", "runs/")
 
 
 def _failure_folders(run: Path) -> list[tuple[str, int]]:

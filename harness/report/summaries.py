@@ -1,58 +1,62 @@
 """What the site remembers of each run. A run is named by its position in the history."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter
 
 from msgspec import Struct, field
 
-from harness.core.outcome import Verdict
+from harness.core.outcome import Outcome
 from harness.core.result import Result
-from harness.store.stored import RunFacts
+from harness.oracle.worsening import KNOWN_STATES, PASS_STATES, RED_STATES, Worsening
+from harness.report.setups import Setup, differences
 
-_VERSION_TITLES = {
-    "jax": "JAX",
-    "jaxlib": "jaxlib",
-    "iree_compiler": "IREE",
-    "iree_runtime": "IREE runtime",
-    "python": "Python",
-    "numpy": "NumPy",
+STATE_TITLES = {
+    "pass": "pass",
+    "weak": "weak pass",
+    "compiled": "compiled",
+    "skipped": "skipped",
+    "known": "known",
+    "unconfirmed": "known, unconfirmed",
+    **{state: state for state in RED_STATES},
+    "overwritten": "right results, argument overwritten",
+    "stale": "stale rule",
 }
-_FOLLOWS = {"jaxlib": "JAX", "IREE runtime": "IREE"}
+_FAILING_STATES = tuple(state for state in RED_STATES if state != "stale")
 
 
-def key_of(result: "Result | Entry") -> str:
-    return f"{result.device}\n{result.id}"
+def key_of(result: "Result | ListedCase") -> str:
+    return f"{result.target}\n{result.id}"
 
 
-def state_of(result: Result) -> str:
-    """The verdict, unless a known issue covers the failure ("known") or claims one that did not happen ("stale")."""
-    if result.fixed:
-        return "stale"
-    return "known" if result.known and result.verdict.is_failure else str(result.verdict)
+def signature_of(result: Result) -> str:
+    return result.signature or Outcome(result.verdict, result.stage, result.message).signature
 
 
-class Entry(Struct):
-    """A case on a device, in one of a run's lists."""
+class ListedCase(Struct):
+    """A variant on a target, in one of a run's lists."""
 
     id: str
-    device: str
+    target: str
     state: str
-    message: str = ""
     first_bad: int | None = None
     last_good: int | None = None
     is_flaky: bool = False
+    case: str = ""
+    message: str = ""
+    cause: str = ""  # equal for those that went wrong in the same way
+    worsening: Worsening | None = None
 
 
 class Listing(Struct):
-    entries: list[Entry] = []
+    entries: list[ListedCase] = []
     total: int = 0  # an old run keeps only its first entries
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: ListedCase) -> None:
         self.entries.append(entry)
         self.total += 1
 
 
-class DeviceTally(Struct):
+class TargetTally(Struct):
+    device: str
     ran: bool  # whether any program was really executed on it
     absence: str | None
     states: dict[str, int]
@@ -62,13 +66,13 @@ class DeviceTally(Struct):
 
     @property
     def failing(self) -> int:
-        return self.count(*(verdict for verdict in Verdict if verdict.is_failure))
+        return self.count(*_FAILING_STATES)
 
     @property
     def pass_rate(self) -> float | None:
         """Known failures count against it, and skips do not count. An absent device has none."""
-        passed = self.count("pass", "stale")
-        judged = passed + self.failing + self.count("known")
+        passed = self.count(*PASS_STATES)
+        judged = passed + self.failing + self.count(*KNOWN_STATES)
         return passed / judged if judged and (self.ran or not (self.absence or self.count("compiled"))) else None
 
 
@@ -80,82 +84,105 @@ class Slowdown(Struct):
     since: int  # the run that gave `before`
 
 
-class Comparison(Struct):
+class BenchmarkNews(Struct):
     """A run's benchmarks against the last run on that machine that had each."""
 
     compared: int = 0
     slower: list[Slowdown] = []
     unproven: list[Slowdown] = []  # they look slower, on too little evidence
+    sensitivity: str = ""
 
 
 class Summary(Struct):
     id: str
     started: str
     kind: str
-    setup: dict[str, str]  # what could explain a change
+    setup: Setup
     machine: str
+    hardware: dict[str, int]  # by device, the ledger's number for its chip and driver
     arguments: list[str]
     selection: list[str]  # the paths and suites that were asked for
+    suites: list[str]  # of which it has results
     partial: list[str]
-    is_complete: bool  # whether it ran to its end
-    devices: dict[str, DeviceTally] = {}
-    broken: Listing = field(default_factory=Listing)
-    standing: Listing = field(default_factory=Listing)  # failures that are not new
+    gaps: list[str]
+    unreported: int
+    overwritten: int  # known or not
+    targets: dict[str, TargetTally]
+    has_benchmarks: bool
+    broken: Listing = field(default_factory=Listing)  # all that got worse
+    standing: Listing = field(default_factory=Listing)  # failures that are neither new nor known
+    known: Listing = field(default_factory=Listing)  # and known ones that are not new
     fixed: Listing = field(default_factory=Listing)
     idle: Listing = field(default_factory=Listing)  # passed before; now only compiled, or skipped
     gone: Listing = field(default_factory=Listing)
-    newly_red: int = 0
-    still_failing: int = 0  # and not known
-    uncovered: int = 0  # red when they last ran, and not judged by this run
-    has_benchmarks: bool = False
-    comparison: Comparison | None = None  # None where it was not worked out
+    uncovered: Listing = field(default_factory=Listing)  # red when they last ran, and not judged by this run
+    benchmark_news: BenchmarkNews | None = None  # None where it was not worked out
 
     @property
     def slower(self) -> list[Slowdown]:
-        return self.comparison.slower if self.comparison else []
+        return self.benchmark_news.slower if self.benchmark_news else []
 
     def count(self, *states: str) -> int:
-        return sum(device.count(*states) for device in self.devices.values())
+        return sum(target.count(*states) for target in self.targets.values())
 
     @property
     def failing(self) -> int:
-        return sum(device.failing for device in self.devices.values())
+        return self.count(*_FAILING_STATES)
 
     @property
     def status(self) -> tuple[str, str]:
         """One of red, green and neither, and the same in words."""
-        passed, stale = self.count("pass"), self.count("stale")
-        if self.failing or stale:
-            parts = {f"{self.failing:,} failing": self.failing, f"{stale:,} with a stale known issue": stale}
-            return "red", "Red: " + ", ".join(text for text, count in parts.items() if count)
-        if not self.is_complete:
+        worse = Counter(entry.worsening for entry in self.broken.entries)
+        faults = {
+            "failing": self.failing,
+            "with a stale known issue": self.count("stale"),
+            "newly failing under a known issue": worse[Worsening.NEWLY_KNOWN],
+            "newly weak": worse[Worsening.WEAKER],
+            "no longer showing anything": worse[Worsening.NO_EVIDENCE],
+        }
+        found = [f"{count:,} {text}" for text, count in faults.items() if count]
+        if self.unreported:
+            found.append(f"no result from {self.unreported:,}")
+        if found:
+            return "red", "Red: " + ", ".join(found)
+        passed, weak = self.count("pass", "weak"), self.count("weak")
+        if self.gaps:
             return "neither", f"Unfinished: {passed:,} passed so far"
         if passed:
-            return "green", f"Green: {passed:,} passed"
-        if self.devices:
+            return "green", f"Green: {passed:,} passed" + (f", {weak:,} of them weakly" if weak else "")
+        if self.targets:
             return "neither", "Nothing passed, and nothing unexpected failed"
         return "neither", "Shape advice only" if self.kind == "advice" else "No case was judged"
 
+    @property
+    def caveats(self) -> list[tuple[str, str, str]]:
+        """For each kind of result that is counted apart: its state, how many there are, and what to do."""
+        counts = {"weak": self.count("weak"), "unconfirmed": self.count("unconfirmed"), "overwritten": self.overwritten}
+        return [
+            (state, f"{counts[state]:,} {title}", advice)
+            for state, (title, advice) in _CAVEATS.items()
+            if counts[state]
+        ]
 
-def setup_of(run: RunFacts) -> dict[str, str]:
-    fields: Mapping[str, Any] = run.fields
-    machine = " ".join(str(run.machine[name]) for name in ("cpu", "id") if run.machine.get(name))
-    found = {
-        **{_VERSION_TITLES.get(name, name): version for name, version in run.versions.items()},
-        "commit": str(fields.get("commit") or "")[:12],
-        "compiler": fields.get("compiler"),
-        "flags": " ".join(map(str, fields.get("flags", ()))),
-        "input seed": fields.get("seed"),
-        "machine": machine if "id" in run.machine else run.machine_id,
-    }
-    return {name: str(value) for name, value in found.items() if value}
+
+_CAVEATS = {
+    "weak": (
+        "weak pass(es)",
+        "A wrong result could have passed too. Check a whole model with --piecewise, or give the case inputs under "
+        "which its results vary.",
+    ),
+    "unconfirmed": (
+        "unconfirmed known failure(s)",
+        "A rule covers them, but no exact list for this target and toolchain does, so a new bug could hide among "
+        "them. Read them, and then run with --update-known-issues to write the list.",
+    ),
+    "overwritten": (
+        "with right results, argument overwritten",
+        "The compiled program wrote over an argument that was not donated. Pass it a copy of any that you use again.",
+    ),
+}
 
 
 def what_changed(before: Summary, after: Summary) -> list[str]:
     """Labels such as "IREE 3.13.0 → 3.14.0"."""
-    pairs = {name: (before.setup.get(name), after.setup.get(name)) for name in before.setup | after.setup}
-    return [
-        f"{name} {old or 'none'} → {new or 'none'}"
-        for name, (old, new) in pairs.items()
-        if old != new and (old, new) != pairs.get(_FOLLOWS.get(name, ""))
-    ]
+    return [f"{name} {old} → {new}" for name, old, new in differences(before.setup, after.setup)]

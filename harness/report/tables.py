@@ -8,23 +8,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from harness.core.benchmark import Series
+from harness.core.config import DEFAULT_CONFIG
 from harness.core.errors import UsageError
 from harness.report.csv_files import RESULT_COLUMNS, SAMPLE_COLUMNS, Row, result_rows, sample_rows
 from harness.store.benchmarks import read_benchmarks
+from harness.store.configs import config_rows
+from harness.store.gaps import gaps_in
 from harness.store.stored import NewerFormat, StoredRun, list_runs, read_run, readable
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _VERSIONS = ("harness", "python", "jax", "jaxlib", "numpy", "iree_compiler", "iree_runtime")
-_RUN_COLUMNS = ("run", "started", "status", "partial", "machine", "commit", "compiler", "flags", *_VERSIONS)
+_RUN_COLUMNS = (
+    "run",
+    "started",
+    "status",
+    "partial",
+    "gaps",
+    "machine",
+    "commit",
+    "compiler",
+    "flags",
+    "configs",
+    *_VERSIONS,
+)
 
 
 class Tables(NamedTuple):
     """They join on the column `run`. docs/reports.md lists the columns."""
 
     runs: "DataFrame"  # a row for each run
-    results: "DataFrame"  # a row for each variant on each device in each run
+    results: "DataFrame"  # a row for each variant on each target in each run
     benchmarks: "DataFrame"  # a row for each sample
 
 
@@ -45,7 +60,7 @@ def load_results(folder: str | os.PathLike[str] = "reports") -> Tables:
     for run, series in whole_runs(Path(folder).expanduser(), problems.append):
         runs.append(_run_row(run))
         results.extend(result_rows(run))
-        samples.extend(sample_rows(run.id, series))
+        samples.extend(sample_rows(run, series))
     for problem in problems:
         if isinstance(problem, NewerFormat):
             raise problem
@@ -55,16 +70,17 @@ def load_results(folder: str | os.PathLike[str] = "reports") -> Tables:
     result_frame = pd.DataFrame(results, columns=RESULT_COLUMNS)
     for name in ("verdict", "stage"):
         result_frame[name] = result_frame[name].map(str)
-    result_frame = result_frame.astype({"known": bool, "fixed": bool, "margin": float, "seconds": float})
+    result_frame = result_frame.astype(dict.fromkeys(("known", "fixed", "weak", "unconfirmed"), bool))
+    result_frame = result_frame.astype(dict.fromkeys(("margin", "resolution", "seconds"), float))
     sample_frame = pd.DataFrame(samples, columns=SAMPLE_COLUMNS).astype({"sample": int, "value": float})
     return Tables(run_frame, _with_variant_columns(result_frame), _with_variant_columns(sample_frame))
 
 
 def _run_row(run: StoredRun) -> Row:
     fields = run.fields
-    state = (run.started, fields.get("status", "finished"), "; ".join(run.partial))
+    state = (run.started, fields.get("status", "finished"), "; ".join(run.partial), "; ".join(gaps_in(run)))
     setup = (run.machine_id, fields.get("commit"), fields.get("compiler"), " ".join(map(str, fields.get("flags", ()))))
-    return (run.id, *state, *setup, *map(run.versions.get, _VERSIONS))
+    return (run.id, *state, *setup, ",".join(config_rows(run) or [DEFAULT_CONFIG]), *map(run.versions.get, _VERSIONS))
 
 
 def _with_variant_columns(frame: "DataFrame") -> "DataFrame":

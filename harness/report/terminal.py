@@ -1,21 +1,11 @@
-"""Plain-text tables, and the one that ends a benchmark run."""
+"""Plain-text tables, and those that end a benchmark run."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from harness.core.benchmark import Series, show_amount
+from harness.core.benchmark import Series
 from harness.oracle.sweeps import find_sweeps
-
-_COLUMNS = {
-    "export": "export_seconds",
-    "compile": "compile_seconds",
-    "XLA compile": "xla_compile_seconds",
-    "run": "run_seconds",
-    "XLA run": "xla_run_seconds",
-    "dispatches": "dispatches",
-    "artifact": "artifact_bytes",
-    "peak": "compile_peak_bytes",
-}
+from harness.report.timings import config_table, median_table
 
 
 def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> list[str]:
@@ -30,16 +20,14 @@ def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> list[str]:
     ]
 
 
-def median_lines(series: Iterable[Series]) -> list[str]:
-    medians: dict[str, dict[str, str]] = defaultdict(dict)
-    for each in series:
-        if each.metric in _COLUMNS.values():
-            medians[f"{each.title} {each.part}".strip()][each.metric] = show_amount(each.metric, each.median)
-    rows = [
-        [title.partition("::")[2] or title, *(cells.get(metric, ".") for metric in _COLUMNS.values())]
-        for title, cells in medians.items()
-    ]
-    return aligned([["median", *_COLUMNS], *rows])
+def median_lines(series: Iterable[Series], baselines: Mapping[str, str] | None = None) -> list[str]:
+    """`baselines` is as in run.json: for each device, the one on which XLA ran, unless that is the CPU."""
+    return aligned(median_table(series, baselines or {}))
+
+
+def config_lines(series: Iterable[Series]) -> list[str]:
+    """Each config's times beside the first's. Empty for one config."""
+    return aligned(config_table(series), 3)
 
 
 def growth_lines(series: Sequence[Series]) -> list[str]:

@@ -28,16 +28,14 @@ class Mark:
 @dataclass
 class Plot:
     title: str
-    machine: str
+    place: str
     runs: Sequence[int]
     labels: list[str]  # each value, with its unit
     low: str
     high: str
     xs: list[int]
     ys: list[int]
-    lines: list[tuple[list[int], bool]] = field(
-        default_factory=list
-    )  # the points to join, and whether they are partial
+    lines: list[tuple[list[int], bool]] = field(default_factory=list)  # points to join, and whether they are partial
     marks: list[Mark] = field(default_factory=list)
 
     def path(self, points: Sequence[int]) -> str:
@@ -47,16 +45,18 @@ class Plot:
         return "".join(f"M{self.xs[point]},{self.ys[point]}h0" for point in points)
 
 
-def _plot(
-    title: str, history: Sequence[Summary], runs: Sequence[int], values: Sequence[float], show: Callable[[float], str]
-) -> Plot:
+def place_of(run: Summary, device: str) -> str:
+    """The machine, and the device's chip and driver."""
+    return ", ".join(filter(None, (run.setup.facts.get("machine"), run.setup.described(device))))
+
+
+def _plot(title: str, place: str, runs: Sequence[int], values: Sequence[float], show: Callable[[float], str]) -> Plot:
     is_rate = show is _percent
     low, high = (min(math.floor(min(values) * 10), 9) / 10, 1.0) if is_rate else (0.0, max(values) or 1.0)
     span = runs[-1] - runs[0]
     xs = [round(WIDTH * (run - runs[0]) / span) if span else WIDTH // 2 for run in runs]
     ys = [round(HEIGHT * (high - value) / (high - low)) for value in values]
-    machine = history[runs[0]].setup.get("machine", "")
-    return Plot(title, machine, runs, [show(value) for value in values], show(low), show(high), xs, ys)
+    return Plot(title, place, runs, [show(value) for value in values], show(low), show(high), xs, ys)
 
 
 def _mark(plot: Plot, history: Sequence[Summary], step: Step, previous: int, show: Callable[[float], str]) -> Mark:
@@ -72,26 +72,27 @@ def _percent(rate: float) -> str:
 
 def benchmark_plot(trend: Trend, history: Sequence[Summary]) -> Plot:
     show = partial(show_amount, trend.metric)
-    plot = _plot(trend.metric.replace("_", " "), history, trend.runs, trend.values, show)
+    place = place_of(history[trend.runs[-1]], trend.device)
+    plot = _plot(trend.metric.replace("_", " "), place, trend.runs, trend.values, show)
     plot.lines = [(list(range(len(trend.runs))), False)]
     plot.marks = [_mark(plot, history, step, step.at - 1, show) for step in trend.find_steps()]
     return plot
 
 
 def pass_rate_plots(history: Sequence[Summary]) -> list[Plot]:
-    """One for each device of each machine. Only runs that chose their cases in the same way are joined."""
-    series: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+    """One for each target, machine and chip. Only runs that chose their cases in the same way are joined."""
+    series: dict[tuple[str, str, str, int], dict[int, float]] = defaultdict(dict)
     for position, run in enumerate(history):
-        for device, tally in run.devices.items():
+        for target, tally in run.targets.items():
             if tally.pass_rate is not None and run.kind == "cases":
-                series[device, run.machine][position] = tally.pass_rate
+                series[tally.device, target, run.machine, run.hardware[tally.device]][position] = tally.pass_rate
     plots = []
-    for (device, _), rates in sorted(series.items()):
+    for (device, target, _, _), rates in sorted(series.items()):
         runs, values = list(rates), list(rates.values())
-        plot = _plot(device, history, runs, values, _percent)
+        plot = _plot(target, place_of(history[runs[-1]], device), runs, values, _percent)
         alike = defaultdict(list)
         for point, run in enumerate(history[position] for position in runs):
-            alike[*run.selection, *run.partial, "" if run.is_complete else run.id].append(point)
+            alike[*run.selection, *run.partial, run.id if run.gaps else ""].append(point)
         for points in alike.values():
             plot.lines.append((points, bool(history[runs[points[0]]].partial)))
             for step in exact_steps([values[point] for point in points], _LEAST_RATE_STEP):

@@ -2,14 +2,17 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from harness.core.benchmark import BENCHMARK_FORMAT
 from harness.core.errors import UsageError
 from harness.core.selection import parse_shard
 from harness.store.benchmarks import BASELINE_FILE
+from harness.store.configs import baselines_of, config_rows
+from harness.store.gaps import gaps_in, unreported_cases
 from harness.store.runs import BENCHMARKS_FILE, RunWriter, new_run_id, run_folder
 from harness.store.stored import RunFacts, StoredRun, list_runs, read_lines, read_run
 
@@ -21,7 +24,7 @@ class Merged:
     folder: Path
     results: int
     red: int
-    gaps: list[str]  # shards that are missing or did not finish
+    gaps: list[str]  # shards that are missing or did not finish, and cases that gave no result
 
 
 def merge_shards(folders: Sequence[Path], results: Path) -> Merged:
@@ -36,7 +39,11 @@ def merge_shards(folders: Sequence[Path], results: Path) -> Merged:
     facts |= {
         "partial": [*dict.fromkeys(reasons), *gaps],
         "devices": list({name: each for run in runs for name, each in run.devices.items()}.values()),
+        "configs": list(_configs(runs).values()),
+        "baselines": {device: on for run in runs for device, on in baselines_of(run).items()},
+        "unreported": [node_id for run in runs for node_id in unreported_cases(run)],
         "merged_from": [run.id for run in runs],
+        "results": str(results),
     }
     if len(machines := sorted({run.machine_id for run in runs})) > 1:
         facts["machine"] = {"id": "+".join(machines), "name": "several"}  # so its timings join no machine's series
@@ -50,8 +57,20 @@ def merge_shards(folders: Sequence[Path], results: Path) -> Merged:
             for line in read_lines(run.folder / name, BENCHMARK_FORMAT, dict)[0]:
                 writer.append_line(name, line)
     writer.finish()
-    lines = [result for run in runs for result in run.results]
-    return Merged(writer.folder, len(lines), sum(result.is_red for result in lines), gaps)
+    merged = read_run(writer.folder)
+    return Merged(merged.folder, len(merged.results), sum(each.is_red for each in merged.results), gaps_in(merged))
+
+
+def _configs(runs: Sequence[StoredRun]) -> dict[str, Mapping[str, Any]]:
+    """A shard with no case may have stored none. Any two that have some must have the same."""
+    first, *others = [run for run in runs if config_rows(run)] or runs
+    for run in others:
+        if config_rows(run) != config_rows(first):
+            raise UsageError(
+                f"{first.folder} and {run.folder} are not shards of one run: their configs differ "
+                f"({json.dumps(first.fields['configs'])} and {json.dumps(run.fields['configs'])})"
+            )
+    return config_rows(first)
 
 
 def _part(run: RunFacts) -> str:

@@ -14,7 +14,7 @@ class History:
         self.count = 0
 
     def add(self, results=None, benchmarks=None, **facts):
-        """`results` maps a case, or "case@device", to a verdict or to fields. `benchmarks` maps one to samples."""
+        """`results` maps a case, or "case#n4@cpu+O2", to a verdict or to fields. `benchmarks` maps one to samples."""
         folder = self.root / "runs" / f"run-{self.count}"
         folder.mkdir(parents=True)
         started = datetime(2026, 1, 1) + timedelta(days=self.count)
@@ -30,10 +30,13 @@ class History:
 
     @staticmethod
     def _result(name, fields):
-        case, _, device = name.partition("@")
+        variant, _, target = name.partition("@")
+        (case, _, label), target = variant.partition("#"), target or "cpu"
+        device, _, config = target.partition("+")
         fields = {"verdict": fields} if isinstance(fields, str) else fields
-        stage = {"error": "compile", "compiled": "compile"}.get(fields["verdict"], "numerics")
-        line = {"format": 1, "id": f"cases/a.py::{case}[{device or 'cpu'}]", "case": case, "device": device or "cpu"}
+        stage = {"error": "compile", "compiled": "compile", "skipped": "export"}.get(fields["verdict"], "numerics")
+        node_id = f"cases/a.py::{case}[{label}-{target}]" if label else f"cases/a.py::{case}[{target}]"
+        line = {"format": 1, "id": node_id, "case": case, "device": device} | ({"config": config} if config else {})
         return line | {"stage": stage, "message": "", "known": False} | fields
 
     @staticmethod

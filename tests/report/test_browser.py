@@ -1,9 +1,12 @@
-"""The site in a real browser, opened from file://."""
+"""The site in a real browser, opened from file:// unless a test serves it."""
 
 import json
 import os
 import shutil
 import subprocess
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from harness.report import update_site
 
 SAMPLE = Path(__file__).parent / "samples/format-1"
+OWN_ADDRESSES = ("file:", "data:", "http://127.0.0.1:")
 SCRIPT = "<script>document.title='ran'</script><img src=x onerror=alert(1)>"
 
 
@@ -34,7 +38,7 @@ def page(browser):
     for event in ("console", "pageerror", "dialog"):
         opened.on(event, lambda what, event=event: problems.append((event, str(what))))
     opened.on("requestfailed", lambda request: problems.append(("failed", request.url)))
-    opened.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(("network", r.url)))
+    opened.on("request", lambda r: r.url.startswith(OWN_ADDRESSES) or problems.append(("network", r.url)))
     yield opened
     context.close()
     assert problems == []
@@ -81,9 +85,13 @@ def test_open_a_failure_and_follow_its_links(page, sample_site):
     for text in ("36 of 240 elements differ", "def wrong(x)", "stablehlo.multiply", "all within [0:12, 17:20]"):
         expect(page.locator("main")).to_contain_text(text)
     assert page.locator(".errors path").bounding_box()["width"] == pytest.approx(3 * 14, abs=1)
+    page.clock.install()
+    page.clock.pause_at("2200-01-01")
     page.locator(".command button").first.click()
     expect(page.locator(".command button").first).to_have_text("Copied")
+    page.clock.run_for(3000)
     command = page.evaluate("navigator.clipboard.readText()")
+    expect(page.locator(".command button").first).to_have_text("Copy")
     reproduced = subprocess.run(command, shell=True, capture_output=True, text=True)
     assert reproduced.returncode == 1, reproduced.stderr
     page.get_by_role("link", name="failure.json").click()
@@ -107,12 +115,14 @@ def test_every_chart_loads(page, sample_site):
 
 def test_no_state_is_told_by_colour_alone(page, history):
     known, stale = {"verdict": "mismatch", "known": True}, {"verdict": "pass", "fixed": True}
-    history.add({"a": "pass", "b": "compiled", "c": "skipped", "d": known, "e": "mismatch", "f": stale})
+    apart = {"g": {"verdict": "pass", "weak": True}, "h": known | {"unconfirmed": True}}
+    apart["i"] = {"verdict": "mismatch", "message": "it overwrote its argument x"}
+    history.add({"a": "pass", "b": "compiled", "c": "skipped", "d": known, "e": "mismatch", "f": stale} | apart)
     page.goto(history.build().index.as_uri())
     cells = page.locator("#matrix td")
     signs = cells.evaluate_all("cells => cells.map(cell => getComputedStyle(cell, '::before').content)")
-    assert len(set(signs)) == 6
-    assert [text for text in cells.all_inner_texts() if "pass" in text] == ["pass"]
+    assert len(set(signs)) == 9
+    assert [text for text in cells.all_inner_texts() if "pass" in text] == ["weak pass", "pass"]
 
 
 def test_a_long_matrix_unfolds_and_the_heat_map_searches_it(page, history):
@@ -174,3 +184,161 @@ def test_a_planted_regression_and_failure_are_on_the_first_screen_at_the_right_r
     for item in (failure, slowdown):
         expect(item).to_be_in_viewport(ratio=1)
     expect(page.locator("#broken h2")).to_have_text(f"Newly broken {int(planted_at == 5)}")
+
+
+@pytest.fixture
+def serve():
+    """serve(folder) is the address of that folder on a server of the test's own."""
+    servers = []
+
+    def start(folder):
+        servers.append(ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)))
+        threading.Thread(target=servers[-1].serve_forever, daemon=True).start()
+        return f"http://127.0.0.1:{servers[-1].server_port}/"
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+def test_every_command_on_a_failures_page_meets_the_failure_from_one_folder(page, project, serve):
+    """The compiler is wrong only under a flag. The failure is known, so a plain pytest would not be red either."""
+    flag = "--iree-opt-const-eval=false"
+    swap = (
+        'sed "s/stablehlo.add/stablehlo.subtract/" "$1" > "$1.x.mlir"; first="$1.x.mlir"; shift; set -- "$first" "$@"'
+    )
+    compiler = project.compiler(f'case "$*" in *{flag}*) {swap};; esac', name="my compiler")
+    project.cases("@case(f32['4'], f32['4'])\ndef plus(x, y):\n    return x + y\n")
+    rule = ["[[issue]]", 'case = "plus"', 'stage = "numerics"', 'verdict = "mismatch"', 'reason = "it subtracts"']
+    project.write("cases/known_issues.toml", "\n".join(rule))
+    options = ["--iree-compile", compiler, f"--compile-flag={flag}", "--input-seed=7", "--results", "my results"]
+    run = project.pytest("cases", "--device=vmvx", *options, results="my results")
+    assert run.verdicts == {"plus[vmvx]": "mismatch"}, run.output
+    page.goto(serve(project.root / "my results"))
+    page.click("#matrix td a")
+    labels, commands = (page.locator(f".command {part}").all_inner_texts() for part in (".label", "code"))
+    assert labels == ["Repeat it from its files", "Run the case again", "Shrink it"]
+    assert "--input-seed=7" in commands[1]
+    repeated, again, shrunk = (project.run("sh", "-c", each, results="my results") for each in commands)
+    for each in (repeated, again):
+        assert each.status == 1 and "mismatch" in each.output, each.output
+    assert shrunk.status == 0 and list(run.folder.glob("failures/*/reduced.mlir")), shrunk.output
+
+
+def test_the_pytest_command_has_the_config_and_the_limits_of_the_run(page, history):
+    arguments = ["cases", "-n", "2", "--iree-device=cpu", "--case-timeout", "0.5", "--piecewise"]
+    history.add({"a#n4@cpu+O2": "timeout"}, arguments=arguments)
+    page.goto(history.build().index.as_uri())
+    expect(page.locator(".command code")).to_have_text(
+        "pytest 'cases/a.py::a[n4-cpu+O2]' --iree-device=cpu --config=O2 --case-timeout=0.5 --piecewise"
+    )
+
+
+def test_the_filter_survives_back_and_a_reload_and_can_be_cleared(page, sample_site):
+    page.goto(sample_site.as_uri())
+    page.fill("#search", "ei")
+    page.select_option("#device", "cuda")
+    page.locator("#matrix tr:visible a").first.click()
+    page.wait_for_load_state()
+    for come_back in (page.go_back, page.reload):
+        come_back()
+        expect(page.locator("#matches")).to_have_text("1 of 4 cases")
+        assert (shown(page), page.input_value("#search"), page.input_value("#device")) == (["eig"], "ei", "cuda")
+    page.get_by_role("button", name="Clear").click()
+    assert (len(shown(page)), page.url) == (4, sample_site.as_uri())
+
+
+def test_an_id_is_found_as_it_is_printed_and_sizes_are_in_order(page, history):
+    history.add({f"residual#n{n}@cpu{config}": "pass" for n in (16, 256, 4) for config in ("", "+O2")} | {"z": "pass"})
+    page.goto(history.build().index.as_uri())
+    assert shown(page) == ["residual[n4]", "residual[n16]", "residual[n256]", "z"]
+    for text, found in (("residual[n16-cpu]", "residual[n16]"), ("a.py::residual[n4-cpu+O2]", "residual[n4]")):
+        page.fill("#search", text)
+        assert shown(page) == [found]
+    for text, found in (("z[cpu]", ["z"]), ("z[cpu+O2]", [])):
+        page.fill("#search", text)
+        assert shown(page) == found
+
+
+def test_the_first_screen_sums_up_new_failures_by_case_and_cause(page, history):
+    names = [f"residual#n{n}@{device}" for n in (4, 16, 64, 256) for device in ("cpu", "vmvx")]
+    history.add(dict.fromkeys(names, "pass"))
+    failures = {name: {"verdict": "mismatch", "message": f"{n} of 9 elements differ"} for n, name in enumerate(names)}
+    history.add(failures | {names[0]: {"verdict": "error", "message": "no " + "long " * 90}})
+    page.goto(history.build().index.as_uri())
+    expect(page.locator("#digest")).to_have_text("All 8 are one case, residual, with 2 causes.")
+    causes = page.locator("#broken > .items > li")
+    expect(causes).to_contain_text(["7 mismatch in residual on cpu, vmvx", "…"])
+    expect(causes.last).to_be_in_viewport(ratio=1)
+    assert page.locator("#broken").bounding_box()["width"] > 1200
+    assert page.locator("#fixed").bounding_box()["height"] < 30
+
+
+def test_a_benchmark_runs_own_page_has_its_timings_and_charts(page, sample_site):
+    page.goto((sample_site.parent / "report-pages/runs/benchmarks.html").as_uri())
+    expect(page.locator("#benchmarks tr", has_text="scale[1-n64-vmvx]")).to_contain_text(" ms")
+    widths = page.locator("#benchmarks img").evaluate_all("images => images.map(image => image.naturalWidth)")
+    assert len(widths) >= 4 and all(widths)
+
+
+def test_the_last_run_of_a_suite_can_be_found_and_keeps_its_heat_map(page, history):
+    history.add({"add": {"verdict": "pass", "tags": {"suite": "jax", "group": "add", "dtype": "f32"}}})
+    for _ in range(6):
+        history.add({"a": "pass"})
+    page.goto(history.build().index.as_uri())
+    page.locator(".suite", has_text="jax").get_by_role("link", name="run-0").click()
+    expect(page.locator(".heat")).to_be_visible()
+    page.get_by_role("link", name="History").click()
+    expect(page.locator("#runs tr", has_text="jax")).to_contain_text("run-0")
+
+
+def test_an_older_run_lists_what_it_did_not_judge_itself(page, history):
+    for results in ({"then": "error"}, {"b": "pass"}, {"then": "pass", "today": "error"}):
+        history.add(results, partial=["-k x"])
+    page.goto((history.build().index.parent / "report-pages/runs/run-1.html").as_uri())
+    page.get_by_text("Not judged in this run").click()
+    assert page.locator("#uncovered .case:visible").all_inner_texts() == ["cases/a.py::then"]
+
+
+def test_a_chart_that_is_opened_in_dark_mode_has_a_dark_background(page, sample_site):
+    page.emulate_media(color_scheme="dark")
+    for chart in sample_site.parent.glob("report-pages/charts/*.svg"):
+        page.goto(chart.as_uri())
+        assert page.evaluate("getComputedStyle(document.documentElement).backgroundColor") == "rgb(17, 21, 26)"
+        assert page.evaluate("getComputedStyle(document.querySelector('text')).fill") == "rgb(226, 231, 236)"
+
+
+def test_heat_cells_and_trend_points_can_be_reached_by_keyboard(page, history):
+    for _ in range(3):
+        tags = {"suite": "jax", "dtype": "f32"}
+        history.add({name: {"verdict": "pass", "tags": tags | {"group": name}} for name in ("add", "sub")})
+    page.goto(history.build().index.as_uri())
+    page.focus("#suites summary")
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    assert shown(page) == ["sub"]
+    page.get_by_role("link", name="History").click()
+    page.focus("nav a:last-child")
+    for key in ("Tab", "ArrowLeft"):
+        page.keyboard.press(key)
+    expect(page.locator(".plot output")).to_have_text("100% in run-1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#summary")).to_contain_text("Run run-1")
+
+
+def test_a_failures_page_shows_its_place_its_hints_and_the_error_of_each_piece(page, history):
+    place, hint = ["model.py:31 in embed", "model.py:58 in <encoder>"], "passes with --config workarounds"
+    folder = history.add({"a": {"verdict": "mismatch", "failure": "failures/a", "place": place, "hints": [hint]}})
+    margins = [0, 0.3, None, 40, float("inf")]
+    pieces = [
+        {"name": f"dot {n}", "place": place, "margin": each, "resolution": 0.01} for n, each in enumerate(margins)
+    ]
+    (folder / "failures/a").mkdir(parents=True)
+    (folder / "failures/a/pieces.json").write_text(json.dumps({"format": 1, "pieces": pieces}))
+    page.goto(history.build().index.as_uri())
+    page.click("#broken a.case")
+    assert (page.inner_text(".place").splitlines(), page.inner_text(".hint")) == (place, hint)
+    right, limit, wrong = (page.locator(f"#pieces {each}").last.bounding_box() for each in (".c0", ".limit", ".c1"))
+    assert wrong["y"] + wrong["height"] < limit["y"] < right["y"] and right["x"] + right["width"] < wrong["x"]
+    expect(page.locator("#pieces tr:has(.mismatch)")).to_contain_text(["dot 3", "dot 4"])

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.simulated_timings import is_caught, simulate
 from harness.cli import main
 from harness.core.benchmark import Series
 from harness.core.outcome import Stage, Verdict
@@ -43,6 +44,38 @@ def test_one_slow_benchmark_is_found_among_many(rng):
     (found,) = compare_benchmarks(before, after).regressions
     assert found.after.variant == {"n": 7} and 1.7 < found.ratio < 2.3
     assert [each.after.variant for each in compare_benchmarks(after, before).improvements] == [{"n": 7}]
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_a_lone_tenfold_slowdown_is_found_among_5000_series(rng, paired):
+    assert is_caught(*simulate(rng, 5000, paired), 10, paired)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_heavy_tailed_noise_is_rarely_a_regression(rng, paired):
+    changes = [compare_benchmarks(*simulate(rng, 60, paired), paired=paired) for _ in range(60)]
+    assert sum(bool(each.regressions) for each in changes) <= 3
+
+
+def test_a_slowdown_is_not_hidden_by_greater_improvements(rng):
+    after = timings(rng, 200, scale=0.1)
+    after[7] = timings(rng, 8, scale=2)[7]
+    changes = compare_benchmarks(timings(rng, 200), after)
+    assert ([each.after for each in changes.regressions], len(changes.improvements)) == ([after[7]], 199)
+
+
+@pytest.mark.parametrize(("paired", "rounds"), [(False, 5), (True, 5), (True, 12)])
+def test_a_compiler_that_is_slower_everywhere_is_flagged_everywhere(rng, paired, rounds):
+    before, after = (timings(rng, 100, scale=scale, rounds=rounds) for scale in (1, 2))
+    assert len(compare_benchmarks(before, after, paired=paired).regressions) >= 98
+
+
+def test_it_says_what_size_of_change_could_have_been_seen(rng):
+    quiet, noisy = (compare_benchmarks(timings(rng, 50, noise), timings(rng, 50, noise)) for noise in (0.01, 0.4))
+    assert 1.25 < quiet.visible["compile_seconds"] < 1.3 and 2 < noisy.visible["compile_seconds"] < 6
+    assert f"about {noisy.visible['compile_seconds']:.2f} times in compile_seconds" in noisy.sensitivity
+    two_rounds = compare_benchmarks(timings(rng, rounds=2), timings(rng, rounds=2, scale=10))
+    assert not two_rounds.regressions and "too few samples to prove" in two_rounds.sensitivity
 
 
 def test_a_certain_but_small_slowdown_needs_a_lower_minimum_effect(rng):
@@ -116,7 +149,7 @@ def compare(capsys):
         (PASSED, FAILED, 1, "3 of 4 elements differ"),
         (FAILED, FAILED, 0, "no change for the worse"),
         (FAILED, PASSED, 0, "Fixed (1)"),
-        (PASSED, replace(FAILED, known=True), 0, "no change for the worse"),
+        (PASSED, replace(FAILED, known=True), 1, "Newly failing under a known issue (1)"),
         (replace(FAILED, known=True), FAILED, 1, "New failures (1)"),
         (FAILED, replace(FAILED, verdict=Verdict.CRASH), 1, "New failures (1)"),
         (PASSED, replace(PASSED, verdict=Verdict.COMPILED), 0, "no longer run"),

@@ -21,34 +21,34 @@ def around(level):
 
 
 @pytest.mark.parametrize(
-    ("verdicts", "listed", "is_news"),
+    ("verdicts", "listed"),
     [
-        (["mismatch"], "broken", True),
-        (["pass", "error"], "broken", True),
-        (["error", "error"], "standing", False),
-        (["error", "crash"], "broken", True),
-        (["error", "skipped", "error"], "standing", False),
-        ([KNOWN], "standing", False),
-        (["pass", KNOWN], "broken", False),
-        ([KNOWN, "error"], "broken", True),
-        (["error", KNOWN], "standing", False),
-        (["error", "pass"], "fixed", False),
-        (["error", "compiled"], "fixed", False),
-        (["mismatch", "compiled"], None, False),
-        (["mismatch", "skipped"], None, False),
-        (["mismatch", "compiled", "mismatch"], "standing", False),
-        (["pass", "compiled"], "idle", False),
-        (["pass", "skipped", "skipped"], None, False),
-        ([KNOWN, STALE], "fixed", True),
-        ([KNOWN, STALE, STALE], None, False),
+        (["mismatch"], "broken"),
+        (["pass", "error"], "broken"),
+        (["error", "error"], "standing"),
+        (["error", "crash"], "broken"),
+        (["error", "skipped", "error"], "standing"),
+        ([KNOWN], "known"),
+        (["pass", KNOWN], "broken"),
+        ([KNOWN, "error"], "broken"),
+        (["error", KNOWN], "known"),
+        (["error", "pass"], "fixed"),
+        (["error", "compiled"], "fixed"),
+        (["mismatch", "compiled"], None),
+        (["mismatch", "skipped"], None),
+        (["mismatch", "compiled", "mismatch"], "standing"),
+        (["pass", "compiled"], "idle"),
+        (["pass", "skipped", "skipped"], None),
+        ([KNOWN, STALE], "broken fixed"),
+        ([KNOWN, STALE, STALE], None),
     ],
 )
-def test_where_the_last_verdict_is_listed(history, verdicts, listed, is_news):
+def test_where_the_last_verdict_is_listed(history, verdicts, listed):
     for verdict in verdicts:
         history.add({"a": verdict})
     run = history.newest()
-    lists = [name for name in ("broken", "standing", "fixed", "idle", "gone") if getattr(run, name).total]
-    assert (lists, run.newly_red) == ([listed] if listed else [], is_news)
+    lists = [name for name in ("broken", "standing", "known", "fixed", "idle", "gone") if getattr(run, name).total]
+    assert lists == (listed or "").split()
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_what_a_partial_run_left_out_is_neither_fixed_nor_gone(history, facts):
     history.add({"a": "error", "b": "pass", "c": "pass"})
     history.add({"b": "pass"}, **facts)
     run = history.newest()
-    assert (run.fixed.total, run.gone.total, run.uncovered) == (0, 0, 1)
+    assert (run.fixed.total, run.gone.total, run.uncovered.total) == (0, 0, 1)
     assert "Partial run" in (history.root / "index.html").read_text()
     history.add({"a": "error", "b": "pass"})
     run = history.newest()
@@ -108,7 +108,7 @@ def test_green_needs_a_pass_and_an_end(history, results, facts, colour):
 
 def test_a_device_that_only_compiled_has_not_run_and_has_no_pass_rate(history):
     history.add({"a": "pass", "b": KNOWN, "c": "skipped", "a@cuda": "compiled", "b@cuda": "error", "a@vmvx": "error"})
-    devices = history.newest().devices
+    devices = history.newest().targets
     assert [(each.ran, each.pass_rate) for each in devices.values()] == [(True, 0.5), (False, None), (False, 0)]
 
 
@@ -128,7 +128,7 @@ def test_two_machines_that_disagree_are_neither_flaky_nor_news_every_night(histo
     for machine in "ababab":
         history.add({"a": "pass" if machine == "a" else "mismatch"}, machine={"id": machine})
     ledger = history.build().ledger
-    assert [(run.newly_red, run.fixed.total) for run in ledger.runs] == [(0, 0), (1, 0), *[(0, 0)] * 4]
+    assert [(run.broken.total, run.fixed.total) for run in ledger.runs] == [(0, 0), (1, 0), *[(0, 0)] * 4]
     assert not ledger.runs[-1].standing.entries[0].is_flaky
     assert [list(plot.runs) for plot in pass_rate_plots(ledger.runs)] == [[0, 2, 4], [1, 3, 5]]
 
@@ -146,7 +146,7 @@ def test_pass_rates_of_different_selections_are_not_joined(history):
 def test_a_new_machine_inherits_failures_but_cannot_hide_a_relapse(history):
     for machine, verdict in [("a", "error"), ("b", "error"), ("b", "pass"), ("a", "error")]:
         history.add({"a": verdict}, machine={"id": machine})
-    assert [run.newly_red for run in history.build().ledger.runs] == [1, 0, 0, 1]
+    assert [run.broken.total for run in history.build().ledger.runs] == [1, 0, 0, 1]
 
 
 def test_a_benchmark_run_does_not_take_the_news_from_the_cases(history):

@@ -2,55 +2,93 @@
 // Everything is in the HTML. This only filters it, so a page still reads with scripts turned off.
 
 const ROWS_AT_FIRST = 60;
+const COPIED_MILLISECONDS = 1500;
 const root = document.body.dataset.root;
 const byId = (id) => document.getElementById(id);
 
+// conv[n77] on cpu+O2 is printed as conv[n77-cpu+O2].
+const nodeId = (name, target) => (name.endsWith("]") ? `${name.slice(0, -1)}-${target}]` : `${name}[${target}]`);
+
 function setUpMatrix() {
-  const [search, state, device, showAll] = ["search", "state", "device", "show-all"].map(byId);
-  const rows = [...document.querySelectorAll("#matrix tbody tr")].map((row) => ({
-    row,
-    text: row.cells[0].textContent.toLowerCase(),
-    words: (row.dataset.words || "").toLowerCase(),
-  }));
+  const [search, state, target, showAll, clear] = ["search", "state", "device", "show-all", "clear"].map(byId);
+  const controls = { q: search, state, target };
+  const targets = [...target.options].slice(1).map((option) => option.value);
+  const rows = [...document.querySelectorAll("#matrix tbody tr")].map((row) => {
+    const [head, ...cells] = row.cells;
+    const texts = targets.map((name) => `${head.textContent} ${nodeId(head.textContent, name)} ${row.dataset.words || ""} `);
+    return { row, cells, texts: texts.map((text) => text.toLowerCase()) };
+  });
   const isTag = (term) => /^(suite|group|dtype):/.test(term);
 
-  function apply(limit = ROWS_AT_FIRST) {
-    const terms = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+  function filter(isWhole) {
+    const terms = search.value.toLowerCase().split(/\s+/).filter(Boolean).map((term) => (isTag(term) ? ` ${term} ` : term));
     const states = state.value.split(",").filter(Boolean);
-    const isWanted = (cell) => (states.length ? states.some((name) => cell.classList.contains(name)) : cell.className);
+    const hasState = (cell) => (states.length ? states.some((name) => cell.classList.contains(name)) : cell.className);
+    const limit = isWhole ? Infinity : ROWS_AT_FIRST;
     let matches = 0;
-    for (const { row, text, words } of rows) {
-      const hasTerm = (term) => (isTag(term) ? ` ${words} `.includes(` ${term} `) : `${text} ${words}`.includes(term));
-      const cells = device.value ? [row.cells[Number(device.value)]] : [...row.cells].slice(1);
-      row.hidden = !(terms.every(hasTerm) && cells.some(isWanted) && ++matches <= limit);
+    for (const { row, cells, texts } of rows) {
+      const isWanted = (cell, at) =>
+        [targets[at], ""].includes(target.value) && hasState(cell) && terms.every((term) => texts[at].includes(term));
+      row.hidden = !(cells.some(isWanted) && ++matches <= limit);
     }
     byId("matches").value = `${matches} of ${rows.length} cases`;
     showAll.hidden = matches <= limit;
     showAll.textContent = `Show all ${matches}`;
+    clear.hidden = !Object.values(controls).some((control) => control.value);
+  }
+
+  // The address holds the filter, so that Back, a reload and a shared link all show the same rows.
+  function apply(isWhole = false) {
+    const values = [...Object.entries(controls).map(([name, control]) => [name, control.value]), ["all", isWhole ? "1" : ""]];
+    const address = new URL(location.href);
+    address.search = new URLSearchParams(values.filter(([, value]) => value));
+    filter(isWhole);
+    history.replaceState(null, "", address);
+  }
+
+  function setControls(values) {
+    for (const [name, control] of Object.entries(controls)) {
+      control.value = values[name] || "";
+      if (control.selectedIndex < 0) control.value = "";
+    }
+  }
+
+  function restore() {
+    const values = Object.fromEntries(new URLSearchParams(location.search));
+    setControls(values);
+    filter("all" in values);
   }
 
   byId("filters").hidden = false;
   byId("filters").addEventListener("input", () => apply());
   byId("filters").addEventListener("submit", (event) => event.preventDefault());
-  showAll.addEventListener("click", () => apply(Infinity));
+  showAll.addEventListener("click", () => apply(true));
+  clear.addEventListener("click", () => {
+    setControls({});
+    apply();
+    search.focus();
+  });
   for (const table of document.querySelectorAll(".heat")) {
-    table.addEventListener("click", ({ target }) => {
-      if (!target.matches("td[class]")) return;
-      const [group, dtype] = [target.parentNode.cells[0], table.rows[0].cells[target.cellIndex]];
-      search.value = `suite:${table.dataset.suite} group:${group.textContent} dtype:${dtype.textContent}`;
-      state.value = "";
-      device.value = [...device.options].find((option) => option.text === table.dataset.device).value;
+    table.addEventListener("click", (event) => {
+      const cell = event.target.closest("td[class]");
+      if (!cell) return;
+      const [group, dtype] = [cell.parentNode.cells[0], table.rows[0].cells[cell.cellIndex]];
+      const q = `suite:${table.dataset.suite} group:${group.textContent} dtype:${dtype.textContent}`;
+      setControls({ q, target: table.dataset.target });
       apply();
+      search.focus({ preventScroll: true });
       byId("matrix").scrollIntoView();
     });
   }
-  apply();
+  addEventListener("popstate", restore);
+  restore();
 }
 
 const shellQuote = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
 function setUpCommand(box) {
-  const [code, button] = box.children;
+  const [, code, button] = box.children;
+  let reset;
   if (code.dataset.path && location.protocol === "file:") {
     const folder = decodeURIComponent(new URL(root || ".", location.href).pathname);
     code.textContent = code.dataset.before + shellQuote(folder + code.dataset.path);
@@ -64,6 +102,8 @@ function setUpCommand(box) {
     } catch {
       button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
     }
+    clearTimeout(reset);
+    reset = setTimeout(() => (button.textContent = "Copy"), COPIED_MILLISECONDS);
   });
 }
 
@@ -78,13 +118,36 @@ function setUpPlot(svg, runNames) {
     return runs.reduce((best, each, at) => (Math.abs(each - run) < Math.abs(runs[best] - run) ? at : best), 0);
   }
 
-  svg.addEventListener("mousemove", (event) => {
-    const at = nearest(event);
-    output.value = `${labels[at]} in ${runNames[runs[at]]}`;
-  });
-  svg.addEventListener("mouseleave", () => (output.value = labels.at(-1)));
-  svg.addEventListener("click", (event) => {
-    location.href = `${root}report-pages/runs/${encodeURIComponent(runNames[runs[nearest(event)]])}.html`;
+  const cursor = svg.querySelector(".cursor");
+  let chosen = runs.length - 1;
+
+  function choose(at) {
+    chosen = Math.min(Math.max(at, 0), runs.length - 1);
+    const span = runs.at(-1) - runs[0];
+    cursor.setAttribute("d", `M${span ? (1000 * (runs[chosen] - runs[0])) / span : 500},-8V108`);
+    output.value = `${labels[chosen]} in ${runNames[runs[chosen]]}`;
+  }
+
+  function leave() {
+    cursor.removeAttribute("d");
+    output.value = labels.at(-1);
+  }
+
+  function open(at) {
+    location.href = `${root}report-pages/runs/${encodeURIComponent(runNames[runs[at]])}.html`;
+  }
+
+  svg.tabIndex = 0;
+  svg.addEventListener("mousemove", (event) => choose(nearest(event)));
+  svg.addEventListener("focus", () => choose(chosen));
+  for (const name of ["mouseleave", "blur"]) svg.addEventListener(name, leave);
+  svg.addEventListener("click", (event) => open(nearest(event)));
+  svg.addEventListener("keydown", (event) => {
+    const moves = { ArrowLeft: chosen - 1, ArrowRight: chosen + 1, Home: 0, End: runs.length - 1 };
+    if (event.key === "Enter") open(chosen);
+    if (event.altKey || event.metaKey || !(event.key in moves)) return;
+    event.preventDefault();
+    choose(moves[event.key]);
   });
 }
 

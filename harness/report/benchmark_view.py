@@ -1,0 +1,43 @@
+"""What a page shows of one run's benchmarks, or of its shape advice."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.report.drawing import Chart
+from harness.report.timings import Table, config_table, median_table, paired_table
+from harness.store.benchmarks import BASELINE_FILE, read_advice, read_benchmarks
+from harness.store.configs import baselines_of
+from harness.store.stored import read_facts
+
+
+@dataclass
+class BenchmarkView:
+    tables: dict[str, Table] = field(default_factory=dict)  # by heading
+    charts: list[Chart] = field(default_factory=list)
+    problem: str = ""  # why there is nothing to show
+
+
+def benchmark_view(folder: Path, is_detailed: bool) -> BenchmarkView:
+    series, paired_with = read_benchmarks(folder), read_benchmarks(folder, BASELINE_FILE)
+    baselines = baselines_of(read_facts(folder))
+    tables = {
+        "Configs side by side": config_table(series),
+        "This run against its baseline": paired_table(paired_with, series),
+        "Medians": median_table(series, baselines),
+    }
+    view = BenchmarkView({heading: table for heading, table in tables.items() if table})
+    if is_detailed:
+        from harness.report.charts import benchmark_charts
+
+        view.charts = list(benchmark_charts(series, paired_with, baselines))
+    return view
+
+
+def advice_view(folder: Path) -> BenchmarkView:
+    if not (advice := read_advice(folder)):
+        return BenchmarkView()
+    from harness.report.advice_plot import themed_advice_svg
+
+    best = [f"Best for {advice.calls:,} calls: {advice.strategy(advice.winner).title}."] if advice.winner else []
+    problems = [f"Not {each.title}: {each.problem}" for each in advice.strategies if each.problem]
+    return BenchmarkView(charts=[Chart("Break-even", advice.id, themed_advice_svg(advice), [*best, *problems])])
