@@ -6,19 +6,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
-from harness.core import dtypes
 from harness.core.case import Case, Lazy
 from harness.core.errors import StageError, UsageError, unknown_name
 from harness.core.inputs import check_input_size, input_sets
-from harness.core.outcome import Stage, Verdict
+from harness.core.outcome import Stage
 from harness.core.spec import Spec
 from harness.core.trial import Ambiguity, Call, Pattern, Trial
 from harness.core.variant import Variant
-from harness.ir.interface import Interface, adapt
+from harness.ir.interface import Interface
 from harness.oracle import ir_patterns
 from harness.sources.guard import user_code
+from harness.sources.own_reference import own_reference
 from harness.sources.subject import Context, Draft, Subject
 from harness.sources.substitution import given_values, reference_module, substituted
 from harness.sources.tracing.binding import bind, match_parameters
@@ -155,30 +154,8 @@ def _calls_at(
         expected = []
         if case.reference:
             with user_code(Stage.REFERENCE, seconds):
-                expected = _own_reference(given_values(case.reference, variant.substitute), forward, interface, inputs)
+                expected = own_reference(given_values(case.reference, variant.substitute), forward, interface, inputs)
         label = ", ".join([*size_labels, *([f"edge values {number}"] if number else [])])
         yield Call(
             tuple(inputs), paths, tuple(expected), label=label, sizes=dynamic, reference=module, unmeasured=unmeasured
         )
-
-
-def _own_reference(
-    reference: Callable[..., Any], forward: Export, interface: Interface, inputs: Sequence[np.ndarray]
-) -> list[np.ndarray]:
-    binding = forward.binding
-    copies = [array.copy() for array in inputs[: len(binding.leaves)]]  # it may sort in place
-    with binding.precision(), jax.default_device(jax.devices("cpu")[0]), np.errstate(all="ignore"):
-        leaves, tree = jax.tree.flatten(binding.call(copies, reference))
-    if tree != forward.out_tree:
-        message = f"wrong tree structure: the program returns {forward.out_tree}, and reference= returns {tree}"
-        raise StageError(Verdict.MISMATCH, Stage.NUMERICS, message)
-    arrays = [adapt(leaf, declared.dtype) for leaf, declared in zip(leaves, interface.outputs, strict=True)]
-    for path, array, declared in zip(output_paths(tree), arrays, interface.outputs, strict=True):
-        if array.dtype != declared.dtype or not declared.admits(array.shape):
-            what, given = (
-                "dtype" if array.dtype != declared.dtype else "shape",
-                dtypes.describe(array.dtype, array.shape),
-            )
-            message = f"{path} {declared}: wrong {what}, reference= returns {given}. JAX and the reference must agree"
-            raise StageError(Verdict.MISMATCH, Stage.NUMERICS, message)
-    return arrays
