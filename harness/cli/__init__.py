@@ -11,6 +11,7 @@ from harness.run.options import attach_flag_values
 
 _COMMANDS = {
     "run": "run the shipped cases, or your own; takes pytest's arguments",
+    "shadow": "run a script, and judge every JAX program that it runs",
     "devices": "list the devices, and why any is absent",
     "merge": "join the shards of a run, and name any that are missing",
     "advise": "find the cheapest way to compile a case for many lengths",

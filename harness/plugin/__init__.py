@@ -33,6 +33,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(selection, "harness-selection")
     if config.option.harness_suite:
         config.pluginmanager.register(suites, "harness-suites")
+    if config.option.harness_shadow or config.option.harness_shadow_live:
+        from harness.plugin import shadow
+
+        shadow.configure(state)
     if config.option.harness_update_known_issues:
         from harness.plugin.updating import Updater
 

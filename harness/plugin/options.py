@@ -12,6 +12,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "results": {"metavar": "DIR", "help": "where runs and index.html go. Default: reports"},
     "resume": {**SWITCH, "help": "continue the last run of this command, if it was killed or interrupted"},
     "update-known-issues": {**SWITCH, "help": "propose rules, remove those that are fixed, and write their lists"},
+    "shadow": {**SWITCH, "help": "also judge every JAX program that ordinary tests run, on its real arguments"},
+    "shadow-live": {**SWITCH, "help": "the same, and the tests get IREE's results in place of XLA's"},
     "paired": {**SWITCH, "help": "with --benchmark-only: interleave this run's compiler and flags with a baseline"},
     "baseline-compile": {"metavar": "PATH", "help": "the baseline of --paired. Default: the installed compiler"},
     "baseline-flag": {"action": "append", "metavar": "FLAG", "help": "an extra flag for that baseline; repeatable"},

@@ -1,0 +1,1 @@
+"""The programs that ordinary JAX code runs, taken as it runs them."""
