@@ -68,8 +68,8 @@ class _Layout:
 
     def is_by_rows(self) -> bool:
         leading = list(range(self.row_rank))
-        has_list_of_indices = self.indices.rank == 2 and self.numbers.index_vector_dim == 1 and self.batch_axes == [0]
-        return bool(leading) and has_list_of_indices and self.indexed == self.numbers.inserted_window_dims == leading
+        is_one_or_a_list = self.batch_axes in ([], [0]) and self.numbers.index_vector_dim == self.indices.rank - 1
+        return bool(leading) and is_one_or_a_list and self.indexed == self.numbers.inserted_window_dims == leading
 
 
 def _by_rows(scatter: Any) -> list[Tensor] | None:

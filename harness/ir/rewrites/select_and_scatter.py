@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from jax.extend.mlir.dialects import stablehlo
 
-from harness.ir import mlir
 from harness.ir.rewrites import _edit
 from harness.ir.rewrites._rows import scatter_rows
 from harness.ir.rewrites._tensor import Tensor, as_tensor, iota, scalar
@@ -37,16 +36,18 @@ def _in_two_steps(operation: Any) -> list[Tensor] | None:
 def _selected(operation: Any, operand: Tensor, source: Tensor) -> Tensor:
     """The flat position for each window, or -1 for one that lies wholly in the padding."""
     ones = [1] * operand.rank
-    padding = np.array(_edit.integers(operation, "padding", [0, 0] * operand.rank), np.int64).reshape(-1, 2)
+    window, strides = (_edit.integers(operation, name, ones) for name in ("window_dimensions", "window_strides"))
+    lows = _edit.integers(operation, "padding", [0, 0] * operand.rank)[::2]
+    # Up to the last window's end and no further: IREE refuses some reductions that leave elements over.
+    highs = (np.array(source.declared_shape, int) - 1) * strides + window - lows - operand.declared_shape
     inputs = [operand, iota([math.prod(operand.value.type.shape)], 0).reshape(operand.shape)]
-    reduction = stablehlo.ReduceWindowOp(
-        [source.type_with(each.element) for each in inputs],
-        [each.value for each in inputs],
-        [scalar(0, operand.element).value, as_tensor(-1).value],
-        _edit.integers(operation, "window_dimensions", ones),
-        window_strides=_edit.integers(operation, "window_strides", ones),
-        padding=mlir.dense_attribute(padding),
-    )
+    fillers = [scalar(0, operand.element).value, as_tensor(-1).value]
+    padded = [
+        stablehlo.pad(each.value, filler, lows, highs.tolist(), [0] * operand.rank)
+        for each, filler in zip(inputs, fillers, strict=True)
+    ]
+    types = [source.type_with(each.element) for each in inputs]
+    reduction = stablehlo.ReduceWindowOp(types, padded, fillers, window, window_strides=strides)
 
     def choose(value: Tensor, position: Tensor, other_value: Tensor, other_position: Tensor) -> list[Tensor]:
         # `select` is asked about the earlier element first, in whichever order the two are reduced.

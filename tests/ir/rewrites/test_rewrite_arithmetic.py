@@ -64,11 +64,19 @@ def test_select_and_scatter_is_right_on_iree(random):
     random_select_and_scatter(random).check_on_iree("select-and-scatter")
 
 
+def pooling_gradient(shape, window, strides):
+    gradient = jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, window, strides, "VALID").sum())
+    return Program.of(gradient, np.ones(shape, np.float32))
+
+
 def test_the_first_of_equal_maxima_gets_the_gradient():
-    pooled = jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID").sum())
-    program = Program.of(pooled, np.ones((2, 4, 4, 2), np.float32))
+    program = pooling_gradient((2, 4, 4, 2), (1, 2, 2, 1), (1, 2, 2, 1))
     assert program.fails_as_it_is()
     program.check_on_iree("select-and-scatter")
+
+
+def test_a_lone_window_may_leave_elements_over():
+    pooling_gradient((2, 4, 6), (1, 3, 1), (1, 2, 1)).check_on_iree("select-and-scatter")
 
 
 def random_unsigned(random):
