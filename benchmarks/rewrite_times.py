@@ -57,10 +57,6 @@ def _max_pool_gradient(x: jax.Array) -> jax.Array:
     return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME").sum())(x)
 
 
-def _count_in_a_loop(bins: jax.Array) -> jax.Array:
-    return lax.scan(lambda counts, one: (counts.at[one].add(1.0), None), jnp.zeros(64 * bins.size), bins)[0]
-
-
 EXAMPLES = [
     Example(
         "scatter",
@@ -76,7 +72,6 @@ EXAMPLES = [
         lambda n: [integers(n // 8, n)],
         (2**17, 2**20),
     ),
-    Example("scatter", "a loop of n updates into 64n", _count_in_a_loop, lambda n: [integers(64 * n, n)], (256, 2048)),
     Example(
         "gather-clamp",
         "n rows of 384 from 30,000",

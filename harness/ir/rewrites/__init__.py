@@ -48,10 +48,11 @@ def rewritten(text: str, names: Iterable[str], device: Device) -> Rewritten:
     from harness.ir import mlir  # imports JAX, which listing the names must not
 
     workarounds = {name: _load(name) for name in sorted(names)}
-    if mlir.is_quantized(text) or not any(_may_apply(each, text) for each in workarounds.values()):
+    marked = [name for name, each in workarounds.items() if _may_apply(each, text)]
+    if not marked or mlir.is_quantized(text):
         return Rewritten(text)
     with mlir.parsed(text) as module:
-        used = _rewrite_until_settled(module, {n: each for n, each in workarounds.items() if hasattr(each, "rewrite")})
+        used = _rewrite_until_settled(module, workarounds, marked)
         if used:
             module.operation.verify()
             text = mlir.to_text(module, locations="loc(" in text)
@@ -74,10 +75,12 @@ def _may_apply(workaround: ModuleType, text: str) -> bool:
     return any(mark in text for mark in marks)
 
 
-def _rewrite_until_settled(module: Any, rewrites: dict[str, ModuleType]) -> set[str]:
+def _rewrite_until_settled(module: Any, workarounds: dict[str, ModuleType], marked: Sequence[str]) -> set[str]:
+    rewrites = {name: each.rewrite for name, each in workarounds.items() if hasattr(each, "rewrite")}
     used: set[str] = set()
     for _ in range(_MOST_ROUNDS):
-        changed = [name for name, each in rewrites.items() if each.rewrite(module)]
+        # The marks speak only for the module as it was written.
+        changed = [name for name, rewrite in rewrites.items() if (used or name in marked) and rewrite(module)]
         if not changed:
             return used
         used.update(changed)

@@ -97,6 +97,11 @@ def is_elementwise(region: Any) -> bool:
     ) and all(is_elementwise(callee(call)) for call in region.blocks[0].operations if _is_call(call))
 
 
+def on_bits(region: Any) -> Computation:
+    """The region's computation, taking and giving unsigned integers as `Tensor.signless` does."""
+    return lambda *arguments: [result.signless() for result in apply_region(region, arguments)]
+
+
 def apply_region(region: Any, arguments: Sequence[Tensor]) -> list[Tensor]:
     """Emits a computation on scalars again: on other scalars, or if it is elementwise on tensors of one shape."""
     block, model = region.blocks[0], arguments[0]

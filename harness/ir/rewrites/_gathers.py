@@ -1,4 +1,4 @@
-"""What the rewrites of gather share."""
+"""Reads, lowers and emits gathers."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir.rewrites import _edit
 from harness.ir.rewrites._linalg import arith, element_at, generate, index, size_index, to_index
-from harness.ir.rewrites._tensor import Tensor, entries
+from harness.ir.rewrites._tensor import Tensor, entries, tensor_type, vector
 
 
 def dimension_numbers(gather: Any) -> Any:
@@ -49,3 +49,22 @@ def by_elements(gather: Any) -> list[Tensor]:
 
     shape = [sizes[axis] for axis in range(result.rank)]
     return [generate(result.type_with(operand.element), shape, element).convert(result.element)]
+
+
+def take(value: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
+    """The slices at a list of positions along an axis. Positions out of range are clamped."""
+    numbers = stablehlo.GatherDimensionNumbers.get(
+        offset_dims=[each for each in range(value.rank) if each != axis],
+        collapsed_slice_dims=[axis],
+        operand_batching_dims=[],
+        start_indices_batching_dims=[],
+        start_index_map=[axis],
+        index_vector_dim=1,
+    )
+    shape = value.shape
+    slice_sizes = [*shape[:axis], 1, *shape[axis + 1 :]]
+    if value.is_static and positions.is_static:
+        return Tensor(stablehlo.gather(value.value, positions.value, numbers, slice_sizes))
+    result = tensor_type([*shape[:axis], positions.size(0), *shape[axis + 1 :]], value.element)
+    sizes = vector(slice_sizes).value
+    return Tensor(stablehlo.DynamicGatherOp(value.value, positions.value, sizes, numbers, results=[result]).result)

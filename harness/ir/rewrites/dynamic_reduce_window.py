@@ -12,6 +12,7 @@ from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir import mlir
 from harness.ir.rewrites import _edit
+from harness.ir.rewrites._gathers import take
 from harness.ir.rewrites._tensor import (
     Size,
     Tensor,
@@ -96,8 +97,9 @@ def _reduced(values: Sequence[Tensor], initial: Sequence[Tensor], window: _Windo
     starts, everywhere = iota([window_count], 0) * window.stride, iota([shape[axis]], 0)
 
     def followed_by(earlier: Sequence[Tensor], blocks: Sequence[Tensor], positions: Tensor) -> list[Tensor]:
-        later = [_take(block, positions, axis) for block in blocks]
-        return [result.signless() for result in _edit.apply_region(reducer, [*earlier, *later])]
+        # A position past the end is clamped. Only blocks that no window uses have one.
+        later = [take(block, positions, axis) for block in blocks]
+        return list(_edit.on_bits(reducer)(*earlier, *later))
 
     def step(length: Tensor, *state: Tensor) -> list[Tensor]:
         totals, blocks = state[:count], state[count:]
@@ -117,20 +119,3 @@ def _padded(value: Tensor, filler: Tensor, window: _Window) -> Tensor:
     shape[window.axis] = padded_size(shape[window.axis], *amounts)
     lists = [vector([amount if axis == window.axis else 0 for axis in range(value.rank)]).value for amount in amounts]
     return Tensor(stablehlo.dynamic_pad(tensor_type(shape, value.element), value.value, filler.value, *lists))
-
-
-def _take(value: Tensor, positions: Tensor, axis: int) -> Tensor:
-    """A position past the end is clamped. Only blocks that no window uses have one."""
-    numbers = stablehlo.GatherDimensionNumbers.get(
-        offset_dims=[each for each in range(value.rank) if each != axis],
-        collapsed_slice_dims=[axis],
-        operand_batching_dims=[],
-        start_indices_batching_dims=[],
-        start_index_map=[axis],
-        index_vector_dim=1,
-    )
-    shape = value.shape
-    slice_sizes = vector([*shape[:axis], 1, *shape[axis + 1 :]])
-    result = tensor_type([*shape[:axis], positions.size(0), *shape[axis + 1 :]], value.element)
-    gather = stablehlo.DynamicGatherOp(value.value, positions.value, slice_sizes.value, numbers, results=[result])
-    return Tensor(gather.result)

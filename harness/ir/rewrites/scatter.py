@@ -5,7 +5,6 @@ covers them, are the columns, and its other axes are the rows. As in XLA, a wind
 of range. The work is proportional to the updates, as the operand is only reshaped.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +12,8 @@ from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir.rewrites import _edit
 from harness.ir.rewrites._ranges import surely_within
-from harness.ir.rewrites._rows import scatter_rows
-from harness.ir.rewrites._tensor import Size, Tensor, as_tensor, concatenate, iota, product
+from harness.ir.rewrites._rows import scatter_in_range, scatter_or_drop, scatter_together
+from harness.ir.rewrites._tensor import Size, Tensor, as_tensor, iota, product
 
 MARKS = ("stablehlo.scatter",)
 
@@ -74,12 +73,14 @@ class _Layout:
 
 def _by_rows(scatter: Any) -> list[Tensor] | None:
     count = len(scatter.results)
-    given, combiner = _edit.operands(scatter), scatter.regions[0]
+    given, combine = _edit.operands(scatter), _edit.on_bits(scatter.regions[0])
     inputs, indices, updates = given[:count], given[count], given[count + 1 :]
     numbers = stablehlo.ScatterDimensionNumbers(scatter.attributes["scatter_dimension_numbers"])
     layout = _Layout(numbers, inputs[0], indices, updates[0])
     if 0 in (*inputs[0].declared_shape, *updates[0].declared_shape):
         return inputs
+    if count > 1 and not _edit.is_elementwise(scatter.regions[0]):
+        return None
     in_range = layout.is_in_range()
     elements = [result.element for result in _edit.results(scatter)]  # the combiner may be wider than the operands
     if in_range and layout.is_by_rows() and elements == [inputs[0].element]:
@@ -96,12 +97,12 @@ def _by_rows(scatter: Any) -> list[Tensor] | None:
         new_rows.append(update.convert(element).signless().transpose(order).reshape([rows.size(0), *columns]))
 
     if count > 1:
-        updated = _one_by_one(matrices, rows, new_rows, combiner)
+        updated = scatter_together(matrices, rows, new_rows, combine)
     elif in_range:
         is_unique = "unique_indices" in scatter.attributes and scatter.attributes["unique_indices"].value
-        updated = [_scatter(matrices[0], rows, new_rows[0], combiner, is_unique)]
+        updated = [scatter_in_range(matrices[0], rows, new_rows[0], combine, is_unique)]
     else:
-        updated = [_dropping(matrices[0], rows, new_rows[0], combiner)]
+        updated = [scatter_or_drop(matrices[0], rows, new_rows[0], combine)]
     return [matrix.reshape(shape).convert(element) for matrix, element in zip(updated, elements, strict=True)]
 
 
@@ -127,44 +128,3 @@ def _row_numbers(layout: _Layout) -> Tensor:
     for position, axis in enumerate(windows, len(batch)):
         rows += iota(shape, position) * strides[axis]
     return fits.broadcast(shape, batch_axes).where(rows, -1).reshape([product(shape)])
-
-
-def _scatter(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: Any, unique: bool = False) -> Tensor:
-    scatter = scatter_rows(matrix, rows, updates, combiner, unique)
-    _edit.mark_mended(scatter)
-    return Tensor(scatter.result)
-
-
-def _dropping(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: Any) -> Tensor:
-    """Dropped updates spoil row 0, which is worked out apart and put back. A spare row would cost a copy."""
-    first_row = matrix.section(0, 0)
-    first_or_spare = rows.compare("NE", 0).convert(rows.element)
-    first_and_spare = _scatter(concatenate([first_row, first_row]), first_or_spare, updates, combiner)
-    spoiled = _scatter(matrix, rows.maximum(0), updates, combiner)
-    return _with_row(spoiled, as_tensor(0), first_and_spare.section(0, 0))
-
-
-def _one_by_one(matrices: Sequence[Tensor], rows: Tensor, updates: Sequence[Tensor], combiner: Any) -> list[Tensor]:
-    """IREE's scatter has one operand, so several take a loop."""
-
-    def step(position: Tensor, *current: Tensor) -> list[Tensor]:
-        row = _row(rows, position).reshape([])
-        old = [_row(matrix, row) for matrix in current]
-        combined = _edit.apply_region(combiner, [*old, *(_row(update, position) for update in updates)])
-        is_kept = old[0].lift(row >= 0)
-        new = [is_kept.where(after.signless(), before) for after, before in zip(combined, old, strict=True)]
-        return [position + 1, *(_with_row(matrix, row, each) for matrix, each in zip(current, new, strict=True))]
-
-    return _edit.while_loop(lambda position, *_: position < rows.size(0), step, [as_tensor(0), *matrices])[1:]
-
-
-def _row(matrix: Tensor, row: Tensor) -> Tensor:
-    return Tensor(stablehlo.dynamic_slice(matrix.value, _corner(matrix, row), [1, *matrix.declared_shape[1:]]))
-
-
-def _with_row(matrix: Tensor, row: Tensor, new: Tensor) -> Tensor:
-    return Tensor(stablehlo.dynamic_update_slice(matrix.value, new.value, _corner(matrix, row)))
-
-
-def _corner(matrix: Tensor, row: Tensor) -> list[Any]:
-    return [row.value, as_tensor(0).value][: matrix.rank]

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir.rewrites import _edit
-from harness.ir.rewrites._rows import scatter_rows
+from harness.ir.rewrites._rows import scatter_or_drop
 from harness.ir.rewrites._tensor import Tensor, as_tensor, iota, scalar
 
 MARKS = ("stablehlo.select_and_scatter",)
@@ -25,12 +25,13 @@ def _in_two_steps(operation: Any) -> list[Tensor] | None:
         return None
     (operand, source, initial), (result,) = _edit.operands(operation), _edit.results(operation)
     size, count = math.prod(operand.value.type.shape), math.prod(source.value.type.shape)
-    background = initial.convert(result.element).broadcast([size], [])
+    background = initial.convert(result.element).signless().broadcast([size], [])
     if not size or not count:
-        return [background.reshape(operand.shape)]
+        return [background.reshape(operand.shape).convert(result.element)]
     positions = _selected(operation, operand.signless(), source).reshape([count])
-    scatter = scatter_rows(background, positions, source.convert(result.element).reshape([count]), operation.regions[1])
-    return [Tensor(scatter.result).reshape(operand.shape)]
+    updates = source.convert(result.element).signless().reshape([count])
+    scattered = scatter_or_drop(background, positions, updates, _edit.on_bits(operation.regions[1]))
+    return [scattered.reshape(operand.shape).convert(result.element)]
 
 
 def _selected(operation: Any, operand: Tensor, source: Tensor) -> Tensor:

@@ -26,9 +26,5 @@ def _as_signed(reduction: Any) -> list[Tensor] | None:
     types = [result.type_with(each.element) for result, each in zip(results, signed, strict=False)]
     values = [each.value for each in signed]
     copy = ir.Operation.create(reduction.name, types, values, mlir.attributes(reduction), regions=1)
-
-    def body(*arguments: Tensor) -> list[Tensor]:
-        return [each.signless() for each in _edit.apply_region(reduction.regions[0], arguments)]
-
-    _edit.fill_region(copy.regions[0], _edit.scalar_types(signed), body)
+    _edit.fill_region(copy.regions[0], _edit.scalar_types(signed), _edit.on_bits(reduction.regions[0]))
     return [new.convert(old.element) for new, old in zip(_edit.results(copy), results, strict=True)]

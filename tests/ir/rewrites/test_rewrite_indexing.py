@@ -115,9 +115,9 @@ def count_and_total(dtype):
       stablehlo.return %most, %kept : {scalar}, tensor<f32>"""
 
 
-def random_scatter(random, dynamic=False):
+def random_scatter(random, dynamic=False, two_operands=False):
     layout = random_layout(random)
-    if random.random() < 0.2:
+    if two_operands:
         dtypes = [random.choice([*SIGNED, *UNSIGNED]), np.float32]
         combiner = count_and_total(dtypes[0])
     else:
@@ -157,7 +157,7 @@ def random_gather(random, is_wanted, dynamic=False):
 @examples(30)
 @given(random_generators)
 def test_scatter_by_rows_means_the_same(random):
-    random_scatter(random).check_on_xla("scatter")
+    random_scatter(random, two_operands=random.random() < 0.25).check_on_xla("scatter")
 
 
 @examples(3)
@@ -170,6 +170,12 @@ def test_scatter_is_right_on_iree(random):
 @given(random_generators)
 def test_scatter_is_right_at_dynamic_sizes(random):
     random_scatter(random, dynamic=True).check_on_iree("scatter")
+
+
+@examples(1)
+@given(random_generators)
+def test_scatter_of_two_operands_is_right_on_iree(random):
+    random_scatter(random, two_operands=True).check_on_iree("scatter")
 
 
 def test_scatter_with_constant_indices_and_combiners_of_every_kind():
