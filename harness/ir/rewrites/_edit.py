@@ -82,6 +82,11 @@ def scalar_types(tensors: Sequence[Tensor]) -> list[Any]:
 
 
 def while_loop(keep_going: Callable[..., Tensor], step: Computation, start: Sequence[Tensor]) -> list[Tensor]:
+    """At dynamic sizes, the first tensor that `step` computes must start as a broadcast scalar.
+
+    IREE packs a step's results into one buffer. It takes the first one's offset, 0, to hold before the loop as well,
+    which is so only for a value that has a buffer to itself.
+    """
     types = [tensor.value.type for tensor in start]
     loop = stablehlo.WhileOp(types, [tensor.value for tensor in start])
     fill_region(loop.cond, types, lambda *state: [keep_going(*state)])

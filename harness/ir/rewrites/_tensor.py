@@ -193,6 +193,10 @@ def scalar(number: float, element: Any) -> Tensor:
     return Tensor(stablehlo.constant(ir.DenseElementsAttr.get_splat(tensor_type([], element), value)))
 
 
+def boolean(truth: bool) -> Tensor:
+    return scalar(truth, ir.IntegerType.get_signless(1))
+
+
 def as_tensor(size: Size) -> Tensor:
     return size if isinstance(size, Tensor) else scalar(size, index_type())
 

@@ -12,7 +12,7 @@ from jax.extend.mlir.dialects import stablehlo
 from harness.ir import mlir
 from harness.ir.rewrites import _edit
 from harness.ir.rewrites._ranges import known_value
-from harness.ir.rewrites._tensor import Tensor, scalar
+from harness.ir.rewrites._tensor import Tensor, boolean
 
 MARKS = ("stablehlo.dynamic_update_slice", "stablehlo.scatter", "stablehlo.sort")
 
@@ -83,8 +83,7 @@ def _aliases(user: Any, position: int) -> list[Any]:
 def _copy(argument: Any) -> None:
     uses = [(use.owner, use.operand_number) for use in argument.uses]
     with ir.InsertionPoint.at_block_begin(argument.owner), uses[0][0].location:
-        true = scalar(True, ir.IntegerType.get_signless(1))
-        hidden = Tensor(stablehlo.OptimizationBarrierOp([true.value]).results[0])
+        hidden = Tensor(stablehlo.OptimizationBarrierOp([boolean(True).value]).results[0])
         original = Tensor(argument)
         copy = original.lift(hidden).where(original, 0)
     for user, position in uses:

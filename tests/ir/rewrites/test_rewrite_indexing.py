@@ -172,10 +172,8 @@ def test_scatter_is_right_at_dynamic_sizes(random):
     random_scatter(random, dynamic=True).check_on_iree("scatter")
 
 
-@examples(1)
-@given(random_generators)
-def test_scatter_of_two_operands_is_right_on_iree(random):
-    random_scatter(random, two_operands=True).check_on_iree("scatter")
+def test_the_loop_for_two_operands_starts_from_the_right_values_at_dynamic_sizes():
+    random_scatter(np.random.default_rng(2), dynamic=True, two_operands=True).check_on_iree("scatter")
 
 
 def test_scatter_with_constant_indices_and_combiners_of_every_kind():
