@@ -6,7 +6,11 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Every pytest run imports this package, so names load on first use: most runs never need JAX.
-_SPECS = ("f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "c64", "bool_")
+_SPECS = (
+    *("f16", "bf16", "f32", "f64", "c64", "c128", "bool_"),
+    *("i2", "i4", "i8", "i16", "i32", "i64", "u2", "u4", "u8", "u16", "u32", "u64"),
+    *("f8e3m4", "f8e4m3", "f8e4m3fn", "f8e4m3fnuz", "f8e4m3b11fnuz", "f8e5m2", "f8e5m2fnuz", "f8e8m0fnu", "f4e2m1fn"),
+)
 _PUBLIC = {
     **dict.fromkeys(_SPECS, "harness.core.spec"),
     "case": "harness.core.case",

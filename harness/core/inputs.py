@@ -31,19 +31,22 @@ def draw(spec: Spec, sizes: Mapping[str, int], rng: np.random.Generator) -> np.n
     shape, dtype = spec.shape_at(sizes), spec.dtype
     if not dtypes.is_inexact(dtype):
         low, high = spec.bounds or _integer_bounds(dtype)
-        return np.asarray(rng.integers(int(low), int(high), shape, dtype, endpoint=True))
+        drawn_as = dtype if dtypes.is_numpys_own(dtype) else np.dtype(np.int8)
+        return np.asarray(rng.integers(int(low), int(high), shape, drawn_as, endpoint=True)).astype(dtype, copy=False)
 
     def reals() -> np.ndarray:
-        return rng.uniform(*spec.bounds, shape) if spec.bounds else rng.standard_normal(shape)
+        if spec.bounds:
+            return rng.uniform(*spec.bounds, shape)
+        has_sign = dtypes.float_info(dtype).min < 0
+        return rng.standard_normal(shape) if has_sign else rng.lognormal(size=shape)
 
     return np.asarray(reals() + 1j * reals() if dtype.kind == "c" else reals()).astype(dtype)
 
 
 def _integer_bounds(dtype: np.dtype) -> tuple[int, int]:
-    if dtype.kind == "b":
-        return 0, 1
+    low, high = dtypes.integer_limits(dtype)
     reach = 2**40 if dtype.itemsize == 8 else 100  # past 32 bits, so that a narrowing shows
-    return (0 if dtype.kind == "u" else -reach), reach
+    return max(low, -reach), min(high, reach)
 
 
 def edge_values(spec: Spec) -> np.ndarray:
@@ -52,11 +55,11 @@ def edge_values(spec: Spec) -> np.ndarray:
         return np.array(spec.edge_values, dtype)
     if dtype.kind == "b":
         return np.array([False, True])
-    if dtype.kind in "iu":
-        limits = np.iinfo(dtype)
+    if dtypes.kind(dtype) in "iu":
+        low, high = dtypes.integer_limits(dtype)
         outside = [int(spec.bounds[0]) - 1, int(spec.bounds[1]) + 1] if spec.bounds else []
-        values = [0, 1, -1, 2, limits.min, limits.min + 1, limits.max, limits.max - 1, *outside]
-        return np.array(list(dict.fromkeys(v for v in values if limits.min <= v <= limits.max)), dtype)
+        values = [0, 1, -1, 2, low, low + 1, high, high - 1, *outside]
+        return np.array(list(dict.fromkeys(v for v in values if low <= v <= high)), dtype)
     # No subnormals: XLA flushes them to zero, so it is no reference for them.
     info = dtypes.float_info(dtype)
     magnitudes = [0.0, 0.5, 1.0, 2.0, 3.0, float(info.smallest_normal), float(info.max), math.inf]

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from harness.core import dtypes
@@ -36,9 +35,13 @@ class Spec:
 
     def _holds(self, value: Any) -> bool:
         if dtypes.is_inexact(self.dtype):
-            largest = float(dtypes.float_info(self.dtype).max)
-            return isinstance(value, numbers.Real) and not largest < abs(float(value)) < math.inf
-        low, high = (0, 1) if self.dtype.kind == "b" else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+            if not isinstance(value, numbers.Real):
+                return False
+            if not math.isfinite(value):  # most fp8 types have no infinity
+                return np.array_equal(dtypes.widened(np.array(value, self.dtype)), value, equal_nan=True)
+            info = dtypes.float_info(self.dtype)
+            return float(info.min) <= float(value) <= float(info.max)
+        low, high = dtypes.integer_limits(self.dtype)
         return isinstance(value, numbers.Integral) and low <= int(value) <= high
 
     @property
@@ -68,8 +71,13 @@ class ElementType:
         return dtypes.short_name(self.dtype)
 
 
-f16, bf16, f32, f64 = (ElementType(np.dtype(t)) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
-i8, i16, i32, i64 = (ElementType(np.dtype(f"int{bits}")) for bits in (8, 16, 32, 64))
-u8, u16, u32, u64 = (ElementType(np.dtype(f"uint{bits}")) for bits in (8, 16, 32, 64))
-c64 = ElementType(np.dtype(np.complex64))
-bool_ = ElementType(np.dtype(np.bool_))
+def _named(*names: str) -> list[ElementType]:
+    by_name = {dtypes.short_name(dtype): dtype for dtype in dtypes.ALL}
+    return [ElementType(by_name[name]) for name in names]
+
+
+f16, bf16, f32, f64, c64, c128, bool_ = _named("f16", "bf16", "f32", "f64", "c64", "c128", "bool")
+i2, i4, i8, i16, i32, i64 = _named("i2", "i4", "i8", "i16", "i32", "i64")
+u2, u4, u8, u16, u32, u64 = _named("u2", "u4", "u8", "u16", "u32", "u64")
+f8e4m3, f8e4m3fn, f8e4m3fnuz, f8e4m3b11fnuz = _named("f8e4m3", "f8e4m3fn", "f8e4m3fnuz", "f8e4m3b11fnuz")
+f8e3m4, f8e5m2, f8e5m2fnuz, f8e8m0fnu, f4e2m1fn = _named("f8e3m4", "f8e5m2", "f8e5m2fnuz", "f8e8m0fnu", "f4e2m1fn")

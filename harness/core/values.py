@@ -25,7 +25,7 @@ def fit(name: str, value: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.nd
         array = np.asarray(value)
     except (TypeError, ValueError):
         array = np.asarray(None)
-    if array.dtype.kind not in "biufc" and not dtypes.is_inexact(array.dtype):
+    if dtypes.kind(array.dtype) not in "biufc":
         raise UsageError(f"{title}, and {repr(value)[:60]} is not a number or an array of numbers that it can hold")
     if array.shape != tuple(shape):
         raise UsageError(
@@ -69,4 +69,6 @@ def identical(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def raw_bytes(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    """A byte or more for each element. The spare bits of a narrower one may hold anything, so they are cleared."""
+    data, bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8), dtypes.bits(array.dtype)
+    return data if bits >= 8 else data & np.uint8(2**bits - 1)

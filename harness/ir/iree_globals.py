@@ -13,7 +13,7 @@ from harness.ir import mlir
 
 
 def kept_dtype(dtype: np.dtype) -> np.dtype:
-    return np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype
+    return np.dtype(dtype.name.removeprefix("u"))
 
 
 def kept_type(declared: mlir.TensorType) -> Any:

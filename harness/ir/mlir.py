@@ -205,9 +205,9 @@ def attribute_array(attribute: Any) -> np.ndarray:
 def value_attribute(operation: Any, mlir_type: Any) -> np.ndarray:
     declared = tensor_type(mlir_type)
     shape = [size or 0 for size in declared.shape]
-    if declared.dtype.kind not in "cV":
+    if dtypes.is_numpys_own(declared.dtype) and declared.dtype.kind != "c":
         return np.array(operation.attributes["value"], declared.dtype).reshape(shape)
-    # The bindings expose no buffer for complex numbers or bfloat16, but the printer gives the elements' raw bytes.
+    # The bindings expose no buffer for the other types, but the printer gives the elements' raw bytes.
     return np.array(np.broadcast_to(_printed_elements(operation, declared.dtype), int(np.prod(shape)))).reshape(shape)
 
 
@@ -217,10 +217,11 @@ def _printed_elements(operation: Any, dtype: np.dtype) -> np.ndarray:
     alone.erase()
     if body.startswith('"0x'):
         return np.frombuffer(bytes.fromhex(body[3:-1]), dtype)
-    part = dtypes.float_info(dtype).dtype
+    part = dtypes.float_info(dtype).dtype if dtype.kind == "c" else dtype
+    number = float if dtypes.is_inexact(dtype) else int
 
     def element(word: str) -> Any:
-        return np.array(int(word, 16), f"u{part.itemsize}").view(part) if word.startswith("0x") else float(word)
+        return np.array(int(word, 16), f"u{part.itemsize}").view(part) if word.startswith("0x") else number(word)
 
     return np.array([element(word) for word in body.translate(_PUNCTUATION).split()], part).view(dtype)
 

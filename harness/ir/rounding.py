@@ -13,9 +13,11 @@ import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo as hlo
 
+from harness.core import dtypes
 from harness.ir import mlir
 
 _MIXERS = (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93)
+_EXPONENT_MASK = 0x7FF << 52
 _SEQUENTIAL_SEEDS = 7  # one seed in eight pays for the loop
 
 
@@ -32,6 +34,11 @@ class Precision:
     @property
     def is_half(self) -> bool:
         return self.mantissa_bits < 23
+
+    @property
+    def is_tiny(self) -> bool:
+        """fp8, or narrower."""
+        return self.exponent_bits + self.mantissa_bits <= 8
 
 
 def is_complex(value: Any) -> bool:
@@ -99,6 +106,17 @@ def clamped_size(value: Any, least: float, most: float) -> Any:
     return hlo.select(hlo.is_finite(size), hlo.clamp(_filled(least, size), size, _filled(most, size)), _filled(0, size))
 
 
+def nearest_in(value: Any, dtype: np.dtype) -> Any:
+    """Really rounded to a tiny float. The conversion only adds its overflow: it may itself round twice."""
+    info = dtypes.float_info(dtype)
+    bits = hlo.bitcast_convert(_retyped(value, "ui64"), value)
+    power = hlo.bitcast_convert(value.type, hlo.and_(bits, _filled(_EXPONENT_MASK, value, np.uint64)))
+    held = hlo.clamp(_filled(float(info.smallest_normal), value), power, _filled(float(info.max) * 2, value))
+    step = scaled(held, float(info.eps))
+    nearest = hlo.multiply(hlo.round_nearest_even(hlo.divide(value, step)), step)
+    return hlo.convert(value.type, hlo.convert(_retyped(value, dtypes.mlir_name(dtype)), nearest))
+
+
 def ones_like(value: Any) -> Any:
     return hlo.convert(value.type, _filled(1, value))
 
@@ -145,6 +163,16 @@ class Noise:
         if units == 1:
             keep = hlo.or_(keep, _compare(narrow, "EQ", value))
         return hlo.select(keep, narrow, noisy)
+
+    def unless_held_by(self, value: Any, precision: Precision, units: float) -> Any:
+        """Noise on all but the values that the type holds exactly, such as a program's inputs."""
+        narrow = hlo.reduce_precision(value, precision.exponent_bits, precision.mantissa_bits)
+        return hlo.select(_compare(narrow, "EQ", value), value, self.relative(value, units * precision.unit))
+
+    def either(self, first: Any, second: Any) -> Any:
+        """Each for half of the seeds."""
+        is_odd = _compare(hlo.and_(self.seed, constant(1, np.uint64)), "EQ", constant(1, np.uint64))
+        return hlo.select(is_odd, first, second)
 
     def sequential_error(self, terms: Any, axes: Sequence[int], exact: Any) -> Any:
         """The error of adding one term after another in f32. For equal terms it is a bias, which noise misses."""

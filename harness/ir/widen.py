@@ -33,6 +33,7 @@ _LINEAR_ALGEBRA = {"cholesky", "triangular_solve"}
 _SUMS = {"reduce", "reduce_window", "scatter", "select_and_scatter"}
 _HOLD_CAPTURED_VALUES = {"func.func", "stablehlo.while", "stablehlo.if", "stablehlo.case"}
 _F32 = Precision(8, 23)
+_TINY_MARGIN = 4  # the tolerance's factor on the spread, which must act before a rounding to fp8
 _LONG_SUM = 128
 _LONGEST_HALF_SUM = 64
 
@@ -134,6 +135,8 @@ def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | No
             result.set_type(_wide(narrow))
         if noise and math.prod(narrow.shape):
             model = _error_model(operation, precision, noise, is_linear_algebra)
+            if precision.is_tiny and _rounds(operation):
+                model = _tiny_model(operation, operand_types[0], narrow, noise)
             _replace(mlir.defining_op(result), result, model)
 
 
@@ -162,7 +165,7 @@ def _error_model(operation: Any, precision: Precision, noise: Noise, is_linear_a
     kind = _kind(operation)
 
     def with_error(value: Any) -> Any:
-        if _is_sum(operation) or kind in ("dot_general", "convolution"):
+        if _adds_terms(operation):
             value = noise.absolute(value, _summation_error(operation, precision))
             return noise.rounded(_with_sequential_bias(value, operation, precision, noise), precision)
         if kind == "fft" or is_linear_algebra:
@@ -179,6 +182,38 @@ def _error_model(operation: Any, precision: Precision, noise: Noise, is_linear_a
                 value, precision, 1 if precision.is_half else _OTHER_UNITS.get(kind, _APPROXIMATION_UNITS)
             )
         return value
+
+    return with_error
+
+
+def _adds_terms(operation: Any) -> bool:
+    return _is_sum(operation) or _kind(operation) in ("dot_general", "convolution")
+
+
+def _is_arithmetic(operation: Any) -> bool:
+    return _kind(operation) in (_ROUNDED_ONCE | _APPROXIMATED) - {"convert"}
+
+
+def _rounds(operation: Any) -> bool:
+    return _kind(operation) == "convert" or _is_arithmetic(operation) or _adds_terms(operation)
+
+
+def _tiny_model(operation: Any, operand_type: Any, narrow: Any, noise: Noise) -> Callable[[Any], Any]:
+    """A step of fp8 is too large to imitate with noise. The value is really rounded, so it moves only near a tie."""
+    precision, source = _precision(narrow), _precision(operand_type)
+    assert precision
+    users = [use.owner.operation for use in operation.results[0].uses]
+    may_stay_wide = _is_arithmetic(operation) and all(map(_is_arithmetic, users))  # within a fused loop
+
+    def with_error(value: Any) -> Any:
+        if _adds_terms(operation):
+            value = noise.absolute(value, rounding.scaled(_summation_error(operation, precision), _TINY_MARGIN))
+        elif _kind(operation) in _APPROXIMATED:
+            value = noise.relative(value, _TINY_MARGIN * _APPROXIMATION_UNITS * _F32.unit)
+        elif source and not source.is_tiny:
+            value = noise.unless_held_by(value, source, _TINY_MARGIN)
+        nearest = rounding.nearest_in(value, mlir.tensor_type(narrow).dtype)
+        return noise.either(nearest, value) if may_stay_wide else nearest
 
     return with_error
 

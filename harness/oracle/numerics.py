@@ -28,6 +28,8 @@ def stated_allowance(expected: np.ndarray, rtol: float | None = None, atol: floa
     """atol + rtol * |expected|, with the dtype's floor for whichever is not given. None for exact types."""
     if not dtypes.is_inexact(expected.dtype):
         return None
+    if dtypes.is_tiny_float(expected.dtype):  # no floor: one step is as large as the bugs that we look for
+        rtol, atol = rtol or 0.0, atol or 0.0
     info = dtypes.float_info(expected.dtype)
     if rtol is None:
         rtol = float(info.eps) * (1 if info.bits == 16 else 4)
@@ -46,6 +48,8 @@ def measured_allowance(
         return None
     with np.errstate(all="ignore"):
         own_error = _magnitude(np.asarray(dtypes.widened(jax_value) - exact))
+        if dtypes.is_tiny_float(expected.dtype):  # these are whole steps, and had their margin before the rounding
+            return np.asarray(np.maximum(own_error, spread))
         return floor + _magnitude(np.asarray(JAX_ERROR_FACTOR * own_error + SPREAD_FACTOR * spread))
 
 

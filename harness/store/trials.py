@@ -9,6 +9,7 @@ import numpy as np
 from harness.core import dtypes
 from harness.core.artifact import Artifact
 from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.packing import packed, unpacked
 from harness.core.trial import Arrays, Call, Form, Pattern, Refusal, Trial
 from harness.oracle.forms import in_form
 
@@ -25,9 +26,9 @@ def writer_to(files: dict[str, bytes], prefix: str = "") -> Write:
 
 
 def store_array(write: Write, stem: str, array: np.ndarray) -> dict[str, Any]:
-    """As .npy, or as raw .bin for bfloat16, which that format lacks. iree-run-module reads both."""
-    if array.dtype.kind == "V":
-        name = write(f"{stem}.bin", array.tobytes())
+    """As .npy, or as raw .bin for a type that this format lacks, such as bfloat16. iree-run-module reads both."""
+    if not dtypes.is_numpys_own(array.dtype):
+        name = write(f"{stem}.bin", packed(array).tobytes())
     else:
         np.save(stream := io.BytesIO(), np.array(array, order="C"), allow_pickle=False)
         name = write(f"{stem}.npy", stream.getvalue())
@@ -37,7 +38,7 @@ def store_array(write: Write, stem: str, array: np.ndarray) -> dict[str, Any]:
 def parse_array(data: bytes, entry: Mapping[str, Any]) -> np.ndarray:
     if entry["file"].endswith(".npy"):
         return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    return np.frombuffer(data, dtypes.from_mlir_name(entry["dtype"])).reshape(entry["shape"])
+    return unpacked(np.frombuffer(data, np.uint8), dtypes.from_mlir_name(entry["dtype"]), entry["shape"])
 
 
 def store_trial(write: Write, trial: Trial, actual: Arrays = ()) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from harness.backends.pure_service import PureService, Runnable
 from harness.core.errors import Unsupported
 from harness.core.trial import Arrays
 from harness.ir import mlir
+from harness.ir.rounding import is_complex
 from harness.ir.widen import term_count
 
 MOST_STEPS = 2_000_000  # each takes a few microseconds
@@ -31,10 +32,26 @@ class InterpreterService(PureService):
             with mlir.parsed(module) as parsed:
                 mlir.expand_chlo(parsed)
                 _refuse_what_it_cannot_do(parsed)
+                are_complex = _return_complex_in_parts(mlir.functions(parsed)["main"])
                 results = stablehlo.eval_module(parsed, [mlir.dense_attribute(array) for array in inputs])
-                return [mlir.attribute_array(result) for result in results]
+                arrays = iter([mlir.attribute_array(result) for result in results])
+                return [_joined(next(arrays), next(arrays)) if each else next(arrays) for each in are_complex]
 
         return run
+
+
+def _return_complex_in_parts(main: Any) -> list[bool]:
+    """The bindings abort on a complex result. Says which results became two."""
+    end = mlir.children(main)[-1]
+    with mlir.ir.InsertionPoint(end):
+        parts = [[stablehlo.real(each), stablehlo.imag(each)] if is_complex(each) else [each] for each in end.operands]
+    end.erase()
+    mlir.finish_function(main, [part for each in parts for part in each])
+    return [len(each) == 2 for each in parts]
+
+
+def _joined(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
+    return np.stack([real, imaginary], -1).view(f"c{2 * real.itemsize}").reshape(real.shape)
 
 
 def _refuse_what_it_cannot_do(module: Any) -> None:

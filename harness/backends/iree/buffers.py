@@ -1,46 +1,94 @@
 """Moves arrays to and from an IREE device, as raw bytes so that every dtype takes one path."""
 
+import functools
 from typing import Any
 
 import iree.runtime as rt
 import numpy as np
 
 from harness.core import dtypes
+from harness.core.packing import packed, packed_size, unpacked
 
-_KINDS = {"b": "BOOL", "i": "SINT", "u": "UINT", "f": "FLOAT", "c": "COMPLEX", "V": "BFLOAT"}
+_LARGEST_KEPT_STAGING = 2**28
+_WIDTH_MASK = 0xFF  # an element type is a family of numbers, with the width in its low byte
+_FAMILIES = {"b": "BOOL_8", "i": "SINT_8", "u": "UINT_8", "f": "FLOAT_32", "c": "COMPLEX_64"}
+_OWN_FAMILIES = {
+    "bf16": "BFLOAT_16",
+    "f8e4m3fn": "FLOAT_8_E4M3_FN",
+    "f8e4m3fnuz": "FLOAT_8_E4M3_FNUZ",
+    "f8e5m2": "FLOAT_8_E5M2",
+    "f8e5m2fnuz": "FLOAT_8_E5M2_FNUZ",
+    "f8e8m0fnu": "FLOAT_8_E8M0_FNU",
+}
 
 
-def _element_type(dtype: np.dtype) -> Any:
-    return getattr(rt.HalElementType, f"{_KINDS[dtype.kind]}_{dtype.itemsize * 8}")
+def _element_type(family: str, dtype: np.dtype) -> int:
+    return int(getattr(rt.HalElementType, family)) & ~_WIDTH_MASK | dtypes.bits(dtype)
 
 
-def _dtype(element_type: int) -> np.dtype:
-    kind, bits = rt.HalElementType(element_type).name.rsplit("_", 1)
-    names = {"BOOL": "i1", "INT": f"i{bits}", "SINT": f"i{bits}", "UINT": f"ui{bits}", "FLOAT": f"f{bits}"}
-    names |= {"BFLOAT": "bf16", "COMPLEX": "complex<f32>" if bits == "64" else "complex<f64>"}
-    return dtypes.from_mlir_name(names.get(kind, f"{kind}_{bits}"))
+def _family(dtype: np.dtype) -> str:
+    """Empty if the runtime has none. Its compiler refuses such a type too."""
+    common = "" if dtypes.is_tiny_float(dtype) else _FAMILIES[dtypes.kind(dtype)]
+    family = _OWN_FAMILIES.get(dtypes.short_name(dtype), common)
+    return family if hasattr(rt.HalElementType, family) else ""
+
+
+_ELEMENT_TYPES = {dtype: _element_type(_family(dtype), dtype) for dtype in dtypes.ALL if _family(dtype)}
+_SIGNLESS = {_element_type("INT_8", dtype): dtype for dtype in dtypes.ALL if dtypes.kind(dtype) == "i"}
+_DTYPES = {element_type: dtype for dtype, element_type in _ELEMENT_TYPES.items()} | _SIGNLESS
 
 
 def to_device(device: Any, array: np.ndarray) -> Any:
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    if array.dtype not in _ELEMENT_TYPES:
+        raise TypeError(f"IREE's runtime has no element type for {dtypes.mlir_name(array.dtype)}")
+    data = packed(array)
     buffer = device.allocator.allocate_buffer_copy(rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT, device, data)
-    return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype))
+    return rt.HalBufferView(buffer, array.shape, _ELEMENT_TYPES[array.dtype])
 
 
 def to_host(device: Any, view: Any) -> np.ndarray:
-    dtype = _dtype(int(view.element_type))
-    if not view.byte_length:
+    if view.element_type not in _DTYPES:
+        raise TypeError(f"a result has the unknown element type {view.element_type:#x}")
+    dtype = _DTYPES[view.element_type]
+    size = packed_size(dtype, view.shape)
+    if not size:
         return np.empty(view.shape, dtype)
-    # Through a staging buffer: the runtime's own to_host() fails on Vulkan, and device memory may not be mappable.
-    source = view.get_buffer()
-    staging = device.allocator.allocate_buffer(
-        rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
-        rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
-        source.byte_length(),
-    )
-    semaphore = device.create_semaphore(0)
-    copied = rt.HalFence.create_at(semaphore, 1)
-    device.queue_copy(source, staging, rt.HalFence.create_at(semaphore, 0), copied)
-    copied.wait()
-    data = staging.map().asarray([view.byte_length], np.dtype(np.uint8)).copy()
-    return data.view(dtype).reshape(view.shape)
+    return unpacked(staging_for(device).read(view.get_buffer(), size), dtype, view.shape)
+
+
+class Staging:
+    """Host memory that a device copies into: its own may not be mappable, and the runtime's to_host fails on Vulkan."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self.buffer: Any = None
+
+    def read(self, source: Any, size: int) -> np.ndarray:
+        """The first bytes of a device's buffer."""
+        length = source.byte_length()
+        if length < size:
+            raise ValueError(f"a result needs {size} bytes, and its buffer has {length}")
+        staging = self.buffer
+        if staging is None or staging.byte_length() < length:
+            staging = self._allocate(length)
+            if length <= _LARGEST_KEPT_STAGING:
+                self.buffer = staging
+        semaphore = self._device.create_semaphore(0)
+        copied = rt.HalFence.create_at(semaphore, 1)
+        self._device.queue_copy(source, staging, rt.HalFence.create_at(semaphore, 0), copied)
+        copied.wait()
+        return staging.map().asarray([size], np.dtype(np.uint8)).copy()
+
+    def _allocate(self, length: int) -> Any:
+        """Unless it is asked for cached memory, CUDA's allocator gives write-combined, which is slow to read."""
+        memory = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE
+        usage = rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED
+        try:
+            return self._device.allocator.allocate_buffer(memory | int(rt.MemoryType.HOST_CACHED), usage, length)
+        except (RuntimeError, ValueError):
+            return self._device.allocator.allocate_buffer(memory, usage, length)
+
+
+@functools.cache
+def staging_for(device: Any) -> Staging:
+    return Staging(device)

@@ -4,6 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from harness.core import dtypes
+from harness.core.packing import packed_size
+
 
 def checker_module(outputs: Sequence[Mapping[str, Any]]) -> str:
     """@checkN(actual, expected[, allowed]) returns how many elements of output N are wrong."""
@@ -14,8 +19,17 @@ def is_checked(output: Mapping[str, Any]) -> bool:
     return math.prod(output["expected"]["shape"]) > 0
 
 
+def as_checked(array: Mapping[str, Any]) -> Mapping[str, Any]:
+    """fp8 and packed types are read as bytes, so that the check does not rest on the conversions that it tests."""
+    dtype = dtypes.from_mlir_name(array["dtype"])
+    if dtypes.bits(dtype) < 8:
+        return {**array, "dtype": "ui8", "shape": [packed_size(dtype, array["shape"])]}
+    return {**array, "dtype": "ui8"} if dtypes.is_tiny_float(dtype) else array
+
+
 def _function(number: int, output: Mapping[str, Any]) -> str:
-    shape, element = output["expected"]["shape"], output["expected"]["dtype"]
+    dtype, checked = dtypes.from_mlir_name(output["expected"]["dtype"]), as_checked(output["expected"])
+    shape, element = checked["shape"], checked["dtype"]
 
     def tensor(of: str) -> str:
         return f"tensor<{''.join(f'{size}x' for size in shape)}{of}>"
@@ -30,6 +44,13 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
         lines = []
         for side in ("actual", "expected"):
             take = f"stablehlo.{part} %{side} : ({given}) -> {tensor(of)}"
+            if part == "gather":
+                lines.append(f"%{side}_code = stablehlo.convert %{side} : ({given}) -> {tensor('i32')}")
+                take = (
+                    f'"stablehlo.gather"(%values, %{side}_code) {{slice_sizes = array<i64: 1>, dimension_numbers = '
+                    f"#stablehlo.gather<collapsed_slice_dims = [0], start_index_map = [0], "
+                    f"index_vector_dim = {len(shape)}>}} : (tensor<256xf64>, {tensor('i32')}) -> {wide}"
+                )
             lines += [
                 f"%{side}_{part}0 = {take}",
                 f"%{side}_{part}1 = stablehlo.convert %{side}_{part}0 : ({tensor(of)}) -> {single}",
@@ -47,7 +68,7 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
             f"%{part}_right = stablehlo.or %{part}_same, %{part}_near : {flags}",
         ]
 
-    is_inexact = element.startswith(("f", "bf", "complex"))
+    is_inexact = dtypes.is_inexact(dtype) and dtypes.bits(dtype) >= 8
     if not is_inexact:
         body = [f"%right = stablehlo.compare EQ, %actual, %expected : ({given}, {given}) -> {flags}"]
     elif element.startswith("complex"):
@@ -56,6 +77,13 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
             *close("real", part),
             *close("imag", part),
             f"%right = stablehlo.and %real_right, %imag_right : {flags}",
+        ]
+    elif dtypes.is_tiny_float(dtype):
+        values = dtypes.widened(np.arange(256, dtype=np.uint8).view(dtype))
+        body = [
+            f'%values = stablehlo.constant dense<"0x{values.tobytes().hex()}"> : tensor<256xf64>',
+            *close("gather", "f64"),
+            f"%right = stablehlo.and %gather_right, %gather_right : {flags}",
         ]
     else:
         body = [*close("convert", element), f"%right = stablehlo.and %convert_right, %convert_right : {flags}"]

@@ -6,8 +6,9 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from harness.backends.iree.checker import checker_module, is_checked
+from harness.backends.iree.checker import as_checked, checker_module, is_checked
 from harness.backends.iree.compiler import BASE_FLAGS, phase_files, phase_flags
+from harness.core import dtypes
 from harness.core.failure import Failure
 from harness.core.outcome import Stage, Verdict
 from harness.core.target import BUILT_IN
@@ -78,6 +79,11 @@ def _typed(entry: Stored) -> str:
     return "".join(f"{size}x" for size in entry["shape"]) + str(_PRINTED_TYPES.get(entry["dtype"], entry["dtype"]))
 
 
+def _is_packed(entry: Stored) -> bool:
+    """iree-run-module can write such a result to a file, and fails to print it."""
+    return dtypes.bits(dtypes.from_mlir_name(entry["dtype"])) < 8
+
+
 def operand(entry: Stored, file: str | None = None) -> str:
     """iree-run-module's notation for an array in a file."""
     file = file or entry["file"]
@@ -98,7 +104,10 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
     else:
         run.append(f"--function={last['function']}")
     run += [operand(entry) for call in calls for entry in call["inputs"]]
-    shown = shlex.join([*run, "--output_max_element_count=32"]) + " > out/printed.txt"
+    printed = [output for output in last["outputs"] if not _is_packed(output["expected"])]
+    choices = [f"--output={'-' if output in printed else ''}" for output in last["outputs"]]
+    shown = shlex.join([*run, "--output_max_element_count=32", *(choices if printed != last["outputs"] else ())])
+    shown += " > out/printed.txt"
     yield _limited(failure, shown, Stage.LOAD, Stage.RUN)
     yield "cat out/printed.txt"
     if last["canonical"] and not last["raw"]:
@@ -107,8 +116,8 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
     if last["canonical"]:  # the expected values are in another form, so all that can be recognised is the wrong answer
         outputs = [{"path": f"output {i}", "expected": entry} for i, entry in enumerate(last["raw"])]
     else:
-        types = "".join(f"{_typed(output['expected'])} " for output in outputs)
-        yield "types=$(sed -n 's/si/i/; s/^\\([0-9a-z]*\\)=.*/\\1/p' out/printed.txt | tr '\\n' ' ')"
+        types = "".join(f"{_typed(output['expected'])} " for output in printed)
+        yield "types=$(sed -n 's/si/i/; s/^\\([0-9A-Za-z]*\\)=.*/\\1/p' out/printed.txt | tr '\\n' ' ')"
         yield f"""[ "$types" = '{types}' ] || fail "wrong shape or dtype: got $types, expected {types}\""""
     got = [f"out/got{i}.{output['expected']['file'][-3:]}" for i, output in enumerate(outputs)]
     yield shlex.join([*run, *(f"--output=@{name}" for name in got)])
@@ -120,8 +129,8 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
     for i, output in enumerate(outputs):
         if is_checked(output):
             check = ["iree-run-module", "--device=local-sync", "--module=out/check.vmfb", f"--function=check{i}"]
-            check += [operand(output["expected"], got[i])]
-            check += [operand(output[kind]) for kind in ("expected", "allowed") if kind in output]
+            check += [operand(as_checked(output["expected"]), got[i])]
+            check += [operand(as_checked(output[kind])) for kind in ("expected", "allowed") if kind in output]
             wrong = f"mismatch: {output['path']} in {got[i]} differs from {output['expected']['file']}"
             ending = f"{shlex.quote(changed)} 3" if last["canonical"] else shlex.quote(wrong)
             yield f"{shlex.join(check)} --expected_output=i32=0 || fail {ending}"

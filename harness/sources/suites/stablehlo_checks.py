@@ -62,7 +62,7 @@ def lift(data: bytes, name: str) -> Lifted:
         with mlir.parsed(_source(data), may_grow=False) as module:
             return _lift(module)
     except UsageError as error:
-        if "runtime boundary" in str(error):
+        if "runtime boundary" in str(error):  # a token, or a quantized type
             raise StageError(Verdict.SKIPPED, Stage.EXPORT, str(error)) from None
         raise UsageError(f"{name}: {error}") from None
 

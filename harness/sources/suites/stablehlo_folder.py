@@ -1,6 +1,7 @@
 """--suite stablehlo:DIR: StableHLO's own test files, or a user's modules with .npy files beside them."""
 
 import functools
+import io
 import itertools
 import re
 from dataclasses import replace
@@ -107,7 +108,10 @@ def _load(path: Path, dtype: np.dtype) -> np.ndarray:
     if path.stat().st_size > MAX_INPUT_BYTES:
         raise UsageError(f"{path.name} is over the limit of {MAX_INPUT_BYTES // 2**30} GiB for an input")
     try:
-        array = np.load(path, allow_pickle=False)
+        # NumPy saves f8E5M2 under a name that it cannot read.
+        data = path.read_bytes().replace(b"{'descr': '<f1'", b"{'descr': '|V1'", 1)
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     except (ValueError, EOFError) as error:
         raise UsageError(f"{path.name} is not a whole .npy file ({error}); write it again with np.save") from None
-    return array.view(dtype) if array.dtype == np.dtype("V2") and dtype.kind == "V" else array  # how bf16 is saved
+    is_nameless = array.dtype == np.dtype(f"V{dtype.itemsize}")  # as np.save leaves bf16, fp8 and int4
+    return array.view(dtype) if is_nameless and not dtypes.is_numpys_own(dtype) else array

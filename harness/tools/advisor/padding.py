@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from harness.core import dtypes
 from harness.core.errors import StageError
 from harness.core.outcome import Stage, Verdict
 from harness.core.spec import Spec
@@ -60,7 +61,8 @@ def why_padding_fails(engine: Engine, workload: Workload, length: int, edge: int
 
 
 def _signed(spec: Spec, sign: int) -> Spec:
-    if not sign or spec.bounds or spec.dtype.kind in "bc" or (spec.dtype.kind == "u" and sign < 0):
+    kind = dtypes.kind(spec.dtype)
+    if not sign or spec.bounds or kind in "bc" or (kind == "u" and sign < 0):
         return spec
-    low, high = (1, 100) if spec.dtype.kind in "iu" else (0.5, 2)
+    low, high = (1, min(100, dtypes.integer_limits(spec.dtype)[1])) if kind in "iu" else (0.5, 2)
     return replace(spec, bounds=(low, high) if sign > 0 else (-high, -low), edge_values=None)

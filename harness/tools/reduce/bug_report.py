@@ -22,14 +22,14 @@ _MOST_CULPRITS = 10
 
 def _literal(array: np.ndarray) -> str | None:
     """As iree-run-module reads it from the command line. None for what is too long, or cannot be written so."""
-    if array.size > _MOST_ELEMENTS or array.dtype.kind == "c":
+    if array.size > _MOST_ELEMENTS or array.dtype.kind == "c" or dtypes.bits(array.dtype) < 8:
         return None
     words = [str(int(value)) if array.dtype.kind == "b" else _number(value) for value in array.reshape(-1)]
     return "".join(f"{size}x" for size in array.shape) + f"{dtypes.mlir_name(array.dtype)}={' '.join(words)}"
 
 
 def _number(value: np.generic) -> str:
-    return str(np.float32(value) if value.itemsize == 2 and dtypes.is_inexact(value.dtype) else value)
+    return str(np.float32(value) if value.itemsize <= 2 and dtypes.is_inexact(value.dtype) else value)
 
 
 def bug_report(failure: Failure, culprits: Sequence[Culprit], first_wrong: Culprit | None, summary: str) -> str:
