@@ -82,10 +82,10 @@ def scalar_types(tensors: Sequence[Tensor]) -> list[Any]:
 
 
 def while_loop(keep_going: Callable[..., Tensor], step: Computation, start: Sequence[Tensor]) -> list[Tensor]:
-    """At dynamic sizes, the first tensor that `step` computes must start as a broadcast scalar.
+    """The first step must not rely on the starting value of the first tensor of dynamic size that it computes.
 
-    IREE packs a step's results into one buffer. It takes the first one's offset, 0, to hold before the loop as well,
-    which is so only for a value that has a buffer to itself.
+    IREE packs the results of a step into one buffer, and wrongly takes that tensor's offset, which is a constant, to
+    hold before the loop as well.
     """
     types = [tensor.value.type for tensor in start]
     loop = stablehlo.WhileOp(types, [tensor.value for tensor in start])

@@ -8,7 +8,7 @@ from jax.extend.mlir.dialects import stablehlo
 from harness.ir.rewrites import _edit
 from harness.ir.rewrites._edit import Computation
 from harness.ir.rewrites._gathers import take
-from harness.ir.rewrites._tensor import Tensor, as_tensor, boolean, concatenate, iota
+from harness.ir.rewrites._tensor import Tensor, as_tensor, concatenate, iota
 
 
 def scatter_in_range(
@@ -61,18 +61,19 @@ def scatter_together(
 
     slots = (rows >= 0).where(take(first_positions(rows, [matrices[0].size(0)]), rows), -1)
 
-    def waiting(is_done: Tensor) -> Tensor:
-        return (~is_done).where(slots, -1)
+    def still_waiting(rounds: Tensor, waiting: Tensor) -> Tensor:
+        return slots.lift(rounds > 0).where(waiting, slots)  # see while_loop
 
-    def step(is_done: Tensor, *current: Tensor) -> list[Tensor]:
-        chosen = first_positions(waiting(is_done), rows.shape)
-        is_done |= take(chosen, slots).compare("EQ", positions)
+    def step(rounds: Tensor, waiting: Tensor, *current: Tensor) -> list[Tensor]:
+        waiting = still_waiting(rounds, waiting)
+        chosen = first_positions(waiting, rows.shape)
+        waiting = take(chosen, slots).compare("NE", positions).where(waiting, -1)
         has_update = (chosen < count).broadcast(current[0].shape, [0])
         combined = combine(*current, *(take(update, chosen) for update in updates))
-        return [is_done, *(has_update.where(new, old) for new, old in zip(combined, current, strict=True))]
+        return [rounds + 1, waiting, *(has_update.where(new, old) for new, old in zip(combined, current, strict=True))]
 
-    start = [boolean(False).broadcast(rows.shape, []), *(take(matrix, rows) for matrix in matrices)]
-    _, *final = _edit.while_loop(lambda is_done, *_: _largest(waiting(is_done)) >= 0, step, start)
+    start = [as_tensor(0), slots, *(take(matrix, rows) for matrix in matrices)]
+    _, _, *final = _edit.while_loop(lambda *state: _largest(still_waiting(*state[:2])) >= 0, step, start)
     owned = slots.compare("EQ", positions).where(rows, -1)
     return [scatter_or_drop(old, owned, new, lambda _, row: [row]) for old, new in zip(matrices, final, strict=True)]
 

@@ -102,11 +102,12 @@ def _reduced(values: Sequence[Tensor], initial: Sequence[Tensor], window: _Windo
         return list(_edit.on_bits(reducer)(*earlier, *later))
 
     def step(length: Tensor, *state: Tensor) -> list[Tensor]:
-        totals, blocks = state[:count], state[count:]
+        has_begun, blocks = state[0].lift(length > 1), state[count:]  # see while_loop
+        totals = [has_begun.where(total, filler) for total, filler in zip(state[:count], initial, strict=True)]
         covered = (length - 1) & window.length
         is_used = totals[0].lift((length & window.length) > 0)
         longer = followed_by(totals, blocks, starts + covered * window.dilation)
-        totals = tuple(is_used.where(new, old) for new, old in zip(longer, totals, strict=True))
+        totals = [is_used.where(new, old) for new, old in zip(longer, totals, strict=True)]
         return [length * 2, *totals, *followed_by(blocks, blocks, everywhere + length * window.dilation)]
 
     empty = [filler.broadcast([*shape[:axis], window_count, *shape[axis + 1 :]], []) for filler in initial]
