@@ -9,6 +9,7 @@ from harness.ir.rewrites._matrices import (
     column,
     divided,
     entry,
+    identities,
     indices,
     length,
     loop,
@@ -17,6 +18,7 @@ from harness.ir.rewrites._matrices import (
     row,
     total,
     with_column,
+    zeros,
 )
 
 
@@ -27,7 +29,7 @@ class Factoring(NamedTuple):
 
     @classmethod
     def of(cls, a: Array) -> "Factoring":
-        return cls(a, jnp.zeros((*a.shape[:-2], min(a.shape[-2:])), a.dtype), jnp.zeros_like(a))
+        return cls(a, zeros((*a.shape[:-2], min(a.shape[-2:])), a.dtype), zeros(a.shape, a.dtype))
 
 
 def factor(a: Array) -> tuple[Array, Array]:
@@ -71,9 +73,7 @@ def q_times(reflections: Array, taus: Array, c: Array, adjoint: bool = False) ->
 
 def q_columns(reflections: Array, taus: Array, count: int) -> Array:
     """The first columns of Q."""
-    *batch, height, _ = reflections.shape
-    identity = jnp.eye(height, count, dtype=reflections.dtype)
-    return q_times(reflections, taus, jnp.broadcast_to(identity, (*batch, height, count)))
+    return q_times(reflections, taus, identities((*reflections.shape[:-1], count), reflections.dtype))
 
 
 def _taken_by_reflection(matrix: Array, k: Array, stored: Array, tau: Array) -> Array:

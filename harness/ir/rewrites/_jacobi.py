@@ -13,6 +13,7 @@ from jax import Array, lax
 from harness.ir.rewrites._matrices import (
     adjoint,
     divided,
+    identities,
     indices,
     length,
     loop,
@@ -51,7 +52,7 @@ def diagonalise(a: Array, hermitian: bool) -> Diagonalised:
         start = _State(jnp.int32(0), jnp.full_like(state.unsettled_until, size), basis, basis @ scaled.mT)
         return lax.while_loop(_goes_on, lambda state: _rotate(state, hermitian), start)
 
-    identity = jnp.broadcast_to(jnp.eye(size, dtype=a.dtype), (*a.shape[:-2], size, size))
+    identity = identities((*a.shape[:-2], size, size), a.dtype)
     # Rounding errors pile up over the rotations. A second pass starts afresh from the first's basis, and needs few.
     end = loop(2, one_pass, _State(jnp.int32(0), jnp.zeros(a.shape[:-2], jnp.int32), identity, scaled.mT))
     if hermitian:
@@ -88,11 +89,11 @@ def _rotate(state: _State, hermitian: bool) -> _State:
     coupling = 0.5 * (coupling + of_partner(coupling).conj())  # so that both of a pair turn by the same angle
     lengths = jnp.sqrt(squared_size(images).sum(-1))
     noise = epsilon * (lengths + of_partner(lengths) if hermitian else lengths * of_partner(lengths)) + epsilon**4
-    strength = jnp.where(partners == indices(size), 0, length(coupling[..., None])[..., 0])
+    strength = jnp.where(partners == indices(size), 0, jnp.hypot(coupling.real, coupling.imag))
 
     gap = (of_partner(own) - own) / (2 * strength)
     is_lower = jnp.where(gap == 0, indices(size) < partners, gap > 0)
-    tangent = jnp.where(is_lower, 1, -1) / (abs(gap) + jnp.sqrt(1 + gap**2))
+    tangent = jnp.where(is_lower, 1, -1) / (abs(gap) + jnp.hypot(1, gap))
     secant = jnp.sqrt(1 + tangent**2)
     sine = jnp.where(strength > noise, tangent / secant * divided(coupling, strength), 0)
     versine = jnp.where(strength > noise, tangent**2 / (secant * (1 + secant)), 0)  # 1 - cosine, with all its digits

@@ -4,10 +4,11 @@ Rows and columns are written through masks. IREE scatters wrongly, and updates s
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 State = TypeVar("State")
@@ -26,6 +27,19 @@ def fenced(results: State) -> State:
 
 def indices(count: int) -> Array:
     return lax.iota(jnp.int32, count)
+
+
+def zeros(shape: Sequence[int], dtype: np.dtype) -> Array:
+    return _converted(jnp.zeros(shape, jnp.finfo(dtype).dtype), dtype)
+
+
+def identities(shape: Sequence[int], dtype: np.dtype) -> Array:
+    return _converted(jnp.broadcast_to(jnp.eye(*shape[-2:], dtype=jnp.finfo(dtype).dtype), shape), dtype)
+
+
+def _converted(constant: Array, dtype: np.dtype) -> Array:
+    """IREE cannot fill a buffer with a value of 128 bits, so it must not see that these are constant."""
+    return (lax.optimization_barrier(constant) if dtype == np.complex128 else constant).astype(dtype)
 
 
 def entry(vector: Array, k: Array) -> Array:
@@ -62,6 +76,8 @@ def total(terms: Array, axis: int) -> Array:
     count = terms.shape[axis]
     if count <= _LONGEST_PLAIN_SUM:
         return terms.sum(axis)
+    if jnp.iscomplexobj(terms):  # IREE cannot pad with a value of 128 bits
+        return lax.complex(total(terms.real, axis), total(terms.imag, axis))
     size = math.isqrt(count)
     padded = jnp.pad(terms, [(0, -count % size if each == axis else 0) for each in range(terms.ndim)])
     groups = padded.reshape(*terms.shape[:axis], size, padded.shape[axis] // size, *terms.shape[axis + 1 :])

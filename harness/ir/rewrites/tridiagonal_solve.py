@@ -1,5 +1,6 @@
 """IREE cannot call LAPACK's gtsv, which solves a tridiagonal system on the CPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ from jax import Array, lax
 
 from harness.ir.rewrites import _lapack
 from harness.ir.rewrites._in_jax import replace_with_jax
-from harness.ir.rewrites._matrices import divided, fenced, first_failure, indices, rough_size
+from harness.ir.rewrites._matrices import State, divided, fenced, first_failure, indices, rough_size, zeros
 
 MARKS = ("gtsv_ffi",)
 
@@ -22,16 +23,30 @@ def _gtsv(below: Array, main: Array, above: Array, b: Array) -> tuple[Array | No
     above = jnp.where(indices(size) < size - 1, above, 0)
     # An equation is three coefficients, from the first column that is not yet eliminated, and its right-hand sides.
     equations = jnp.moveaxis(jnp.concatenate([jnp.stack([below, main, above], -1), b], -1), -2, 0)
-    last, reduced = fenced(lax.scan(_eliminate, _without_first_column(equations[0]), equations[1:]))
+    last, reduced = _scan(_eliminate, _without_first_column(equations[0]), equations[1:])
     reduced = jnp.concatenate([reduced, last[None]])
-    zeros = jnp.zeros_like(b[..., 0, :])
-    _, solution = fenced(lax.scan(_substitute, (zeros, zeros), reduced, reverse=True))
+    beyond = zeros(b[..., 0, :].shape, b.dtype)
+    _, solution = _scan(_substitute, (beyond, beyond), reduced, reverse=True)
     info = first_failure(rough_size(jnp.moveaxis(reduced[..., 0], 0, -1)) == 0)
     return None, None, None, jnp.moveaxis(solution, 0, -2), info
 
 
+def _scan(
+    step: Callable[[State, Array], tuple[State, Array]], start: State, equations: Array, reverse: bool = False
+) -> tuple[State, Array]:
+    """Collects real and imaginary parts, since IREE cannot fill a buffer with a value of 128 bits."""
+
+    def step_in_parts(state: State, equation: Array) -> tuple[State, tuple[Array, Array]]:
+        state, output = step(state, equation)
+        return state, (output.real, output.imag)
+
+    end, (real, imag) = lax.scan(step_in_parts, start, equations, reverse=reverse)
+    return fenced((end, lax.complex(real, imag) if jnp.iscomplexobj(equations) else real))
+
+
 def _without_first_column(equation: Array) -> Array:
-    return jnp.concatenate([equation[..., 1:3], jnp.zeros_like(equation[..., :1]), equation[..., 3:]], -1)
+    zero = zeros((*equation.shape[:-1], 1), equation.dtype)
+    return jnp.concatenate([equation[..., 1:3], zero, equation[..., 3:]], -1)
 
 
 def _eliminate(held: Array, following: Array) -> tuple[Array, Array]:
