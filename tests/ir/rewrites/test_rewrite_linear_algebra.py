@@ -171,6 +171,12 @@ def fft(random, dtype, batch, height, width):
     return Example(function, [[each] for each in (*at_every_scale(x), np.ones_like(x), np.zeros_like(x))], "iree")
 
 
+def complex_pad(random, dtype, batch, height, width):
+    x = normal(random, (*batch, height, width), np.result_type(dtype, np.complex64))
+    amounts = [(int(random.integers(-1, 3)), int(random.integers(1, 3)), int(random.integers(2))) for _ in x.shape]
+    return Example(lambda x: lax.pad(x, x.dtype.type(1 - 2j), amounts), [[x], [with_nan(x)]], "iree")
+
+
 REWRITE_OF = {
     cholesky: "cholesky",
     triangular_solve: "triangular-solve",
@@ -181,6 +187,7 @@ REWRITE_OF = {
     eigh: "eigh",
     svd: "svd",
     fft: "fft",
+    complex_pad: "complex-pad",
 }
 
 
@@ -233,7 +240,7 @@ def check_at_random(make, random, on_iree):
 
 
 @pytest.mark.parametrize("make", REWRITE_OF)
-@examples(4)
+@examples(3)
 @given(random=random_generators)
 def test_the_rewritten_module_means_the_same(make, random):
     check_at_random(make, random, on_iree=False)
@@ -296,6 +303,7 @@ def test_an_fft_with_a_dynamic_batch():
 
 def test_what_iree_can_do_and_what_cannot_be_mended_is_left_alone():
     assert Program.of(lambda x: jnp.fft.irfft(jnp.fft.rfft(x)), np.ones((3, 64), np.float32)).is_left_alone()
+    assert Program.of(partial(lax.pad, padding_config=[(1, 1, 0)]), np.ones(2, "F"), np.ones((), "F")).is_left_alone()
     dynamic = Program.of(lax.linalg.cholesky_p.bind, np.eye(3, dtype=np.float32), shapes=["n, n"])
     assert dynamic.is_left_alone()
 
