@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-import scipy.linalg
 from hypothesis import given
 from jax import lax
-from jax.extend.backend import get_backend, get_compile_options
 from rewrite_checks import Compiled, Program, examples, random_generators
 
 from harness.core import dtypes
+from harness.ir import xla
 
 DTYPES = [np.float32, np.complex64, np.float64, np.complex128]
 BATCHES = [(), (), (2,), (2, 3)]
@@ -199,13 +198,11 @@ def lowered(function, inputs, platform):
 
 def xla_function(text):
     """Compiled once, for many calls."""
-    backend = get_backend("cpu")
-    options = get_compile_options(1, 1, env_options_overrides={"xla_backend_optimization_level": 0})
-    loaded = backend.compile_and_load(text, backend.devices()[:1], options)
+    executable = xla.Executable(text, xla.quick_options(), "cpu")
 
     def call(*inputs):
         with jax.enable_x64():
-            return [np.asarray(each) for each in loaded.execute([jax.device_put(each) for each in inputs])]
+            return executable(inputs)
 
     return call
 
@@ -285,10 +282,15 @@ def test_a_matrix_that_is_read_both_before_and_after_the_loop():
     check(Example(jnp.linalg.cholesky, [[np.eye(6, dtype=np.float32) + 1]], "iree"), "cholesky", on_iree=True)
 
 
+def test_a_matrix_of_rank_one_settles():
+    """Its columns stay parallel as they shrink, until the square of a rotation's cotangent is out of range."""
+    check(Example(jnp.linalg.svdvals, [[np.ones((3, 35), np.float32)]]), "svd", on_iree=True)
+
+
 def test_a_large_qr_is_about_as_accurate_as_lapack():
     a = normal(np.random.default_rng(0), (400, 200), np.float32)
     result = Program.of(partial(jnp.linalg.qr, mode="r"), a).rewritten_by("qr")
-    exact, lapack = (scipy.linalg.qr(each, mode="economic")[1] for each in (a.astype(np.float64), a))
+    exact, lapack = np.linalg.qr(a.astype(np.float64), mode="r"), jnp.linalg.qr(a, mode="r")
     (ours,) = Compiled(result.text, result.flags)(a)
     assert np.linalg.norm(ours - exact) < 1.25 * np.linalg.norm(lapack - exact)
 
