@@ -11,19 +11,24 @@ import jax
 import numpy as np
 
 from harness.core.case import as_tuple
-from harness.core.config import DEFAULT_CONFIG
+from harness.core.config import DEFAULT_CONFIG, WORKAROUNDS, overridden, parse_configs
 from harness.core.errors import UsageError
+from harness.core.target import Target, parse_devices
+from harness.core.trial import Trial
 from harness.ir import constants, forms
 from harness.ir.interface import Interface
 from harness.ir.parameters import declared, extract
 from harness.run.parameters import Parameters
 from harness.run.session import Session
 from harness.run.settings import DEFAULT_TIMEOUT
+from harness.run.workarounds import as_compiled
 from harness.sources.tracing import export as exporting
 from harness.sources.tracing.binding import bind
 from harness.sources.tracing.naming import leaves_by_name
+from harness.sources.tracing.user_jit import with_own_statics
 from harness.store.array_files import file_errors, save_archive
 from harness.store.atomic import write_atomically
+from harness.store.project import read_project
 
 
 def export(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> "Module":
@@ -33,9 +38,9 @@ def export(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> "
     """
     is_ours = "constraints" in static and "constraints" not in inspect.signature(function).parameters
     constraints = as_tuple(static.pop("constraints")) if is_ours else ()
-    binding = bind(function, arguments, static)
+    binding = bind(function, *with_own_statics(function, arguments, static))
     exported = exporting.export(binding, exporting.symbolic_sizes(binding.size_names, constraints, {}))
-    return Module(exported.text, _Calling(binding.tree, exported.out_tree))
+    return Module(exported.text, _Calling(binding.tree, exported.out_tree), _plain=exported.plain)
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,9 @@ class Module:
     text: str = field(repr=False)
     _calling: _Calling = field(default_factory=_Calling, repr=False, compare=False)
     _provenance: forms.Provenance = field(default_factory=forms.Provenance, repr=False, compare=False)
+    _plain: str | None = field(default=None, repr=False, compare=False)  # what jax.export gives, if that differs
+    rewrites: tuple[str, ...] = ()  # the workarounds that have been applied
+    flags: tuple[str, ...] = ()  # what they need the compiler to be told
 
     @property
     def constants(self) -> dict[str, np.ndarray]:
@@ -92,13 +100,26 @@ class Module:
 
     def substitute(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
         """A new module, in which the given constants have other values."""
-        return replace(self, text=constants.substitute(self.text, _by_name(values, named)))
+        given = _by_name(values, named)
+        plain = self._plain and constants.substitute(self._plain, given)
+        return replace(self, text=constants.substitute(self.text, given), _plain=plain)
+
+    def with_workarounds(self, device: str = "cpu", *, config: str = WORKAROUNDS) -> Self:
+        """A new module, rewritten where IREE would get it wrong. The plain iree-compile takes it, given its `flags`."""
+        project = read_project(Path.cwd())
+        (row, _), *other_devices = parse_devices([device], project.devices)
+        chosen, *other_configs = parse_configs([config], project.configs)
+        if other_devices or other_configs:
+            raise UsageError(f"rewrite for one device at a time, and one config, not {device}, {config}")
+        compiled = as_compiled(Trial(self.text), Target(row, config=chosen))
+        flags, rewrites = overridden(self.flags, compiled.target.config.flags), {*self.rewrites, *compiled.rewrites}
+        return replace(self, text=compiled.trial.module, _plain=None, rewrites=tuple(sorted(rewrites)), flags=flags)
 
     def extract_parameters(self, archive: str | Path) -> Self:
         """Writes the constants to a .irpa file, and returns a module that reads them as IREE parameters."""
         text, values = _extracted(self.text)
         save_archive(Path(archive), values)
-        return replace(self, text=text)
+        return replace(self, text=text, _plain=self._plain and extract(self._plain)[0])
 
     def save(self, path: str | Path, form: str | None = None) -> None:
         """Without a form, writes bytecode if the name ends in .mlirbc, and otherwise text."""
@@ -132,10 +153,11 @@ class Module:
         if not isinstance(parameters, bool):
             given = given.with_file(Path(parameters))
         given.check_complete()
+        plain = self._plain and (self._plain if text is self.text else extract(self._plain)[0])
+        flags = overridden(self.flags, as_tuple(flags))
         interface = Interface(text)
-        return Executable(
-            Session(text, device, config, flags, compiler, timeout, parameters=given), interface, self._calling
-        )
+        session = Session(text, device, config, flags, compiler, timeout, parameters=given, plain_text=plain)
+        return Executable(session, interface, self._calling)
 
 
 def _extracted(module_text: str) -> tuple[str, dict[str, np.ndarray]]:

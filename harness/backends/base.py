@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.backends.cache import content_key
 from harness.backends.host import Host, Instance
@@ -14,9 +14,12 @@ from harness.backends.process.worker import Worker
 from harness.core.artifact import Artifact, Profile
 from harness.core.errors import StageError
 from harness.core.failure import Failure
-from harness.core.outcome import Stage
+from harness.core.outcome import Outcome, Stage
 from harness.core.target import Target
 from harness.core.trial import EXPORTED
+
+if TYPE_CHECKING:
+    from harness.ir.blame import Blamed
 
 PROBE_LIMITS = Limits(seconds=60)
 
@@ -30,7 +33,7 @@ class Purpose(Enum):
 class Backend(abc.ABC):
     """A new backend names its worker's module and writes `compile`. The rest has defaults.
 
-    The worker's service has the methods probe, load, call and time_call. No program runs outside it.
+    The worker's service has the methods probe, load, call, overwritten and time_call. No program runs outside it.
     """
 
     title: str  # what messages call the worker
@@ -96,6 +99,10 @@ class Backend(abc.ABC):
 
     def profile(self, module: str, target: Target, limits: Limits) -> Profile:
         return Profile()
+
+    def cause(self, outcome: Outcome, blamed: "Blamed", module: str, target: Target, limits: Limits) -> str | None:
+        """Of a failure, in plain words."""
+        return None
 
     def script(self, failure: Failure, calls: Sequence[Mapping[str, Any]]) -> dict[str, str]:
         """Files that repeat a failure with the backend's own tools. `calls` are as its folder stores them."""

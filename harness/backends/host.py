@@ -30,6 +30,10 @@ class Instance:
     def call(self, function: str, inputs: Arrays, limits: Limits) -> list[np.ndarray]:
         return self._ask("call", function, inputs, limits)
 
+    def overwritten(self, limits: Limits) -> list[int]:
+        """The arguments of the last call that are no longer what they were on the device."""
+        return self.worker.ask("overwritten", Stage.RUN, limits)
+
     def time(self, function: str, inputs: Arrays, limits: Limits, stopwatch: Stopwatch) -> Figures:
         """The seconds of the last load, and of a steady call and its transfers."""
         return self._ask("time_call", function, inputs, limits, budget=stopwatch.budget, whole=stopwatch.whole)

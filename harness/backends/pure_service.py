@@ -54,6 +54,9 @@ class PureService(abc.ABC):
             self._states[slot][name] = outputs.pop()
         return outputs
 
+    def overwritten(self) -> list[int]:
+        return []  # a pure function gets values, not buffers
+
     def time_call(self, slot: str, function: str, inputs: Arrays, budget: float, whole: bool) -> dict[str, float]:
         run, arrays = self.bound(slot, function, inputs)
         return {"call_seconds" if whole else "run_seconds": steady_seconds(lambda: run(arrays), budget)}

@@ -18,6 +18,7 @@ _COMMANDS = {
     "compare": "find new failures and real slowdowns between two runs",
     "nightly": "run, compare with the history, and fail only for what is new",
     "constants": "list or replace the named constants in a saved module",
+    "rewrite": "rewrite a saved module where IREE would get it wrong",
     "report": "rebuild the HTML report from the stored runs",
     "reduce": "shrink a failure to a minimal module, and write a bug report",
     "bisect": "find the IREE release, build or flag at which a case changed",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.core.errors import unknown_name
 
-DEFAULT_CONFIG = "default"
+DEFAULT_CONFIG, JAX_EXPORT, WORKAROUNDS = "default", "jax-export", "workarounds"
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class Config:
     flags: tuple[str, ...] = ()
     compiler: str | None = None  # None: the installed one
     runtime: str | None = None  # a folder with another release of the runtime, as bisection installs
+    export: str = DEFAULT_CONFIG  # or JAX_EXPORT
+    rewrites: tuple[str, ...] = ()  # their names, with * for any characters
 
     def then(self, other: "Config") -> "Config":
         """Both at once. Where they disagree, the other has its way."""
@@ -24,12 +26,20 @@ class Config:
             overridden(self.flags, other.flags),
             other.compiler or self.compiler,
             other.runtime or self.runtime,
+            self.export if other.export == DEFAULT_CONFIG else other.export,
+            tuple(dict.fromkeys((*self.rewrites, *other.rewrites))),
         )
 
 
 BUILT_IN_CONFIGS: Mapping[str, Config] = {
     config.name: config
-    for config in (Config(), Config("O2", ("--iree-opt-level=O2",)), Config("O3", ("--iree-opt-level=O3",)))
+    for config in (
+        Config(),
+        Config("O2", ("--iree-opt-level=O2",)),
+        Config("O3", ("--iree-opt-level=O3",)),
+        Config(JAX_EXPORT, export=JAX_EXPORT),
+        Config(WORKAROUNDS, rewrites=("*",)),
+    )
 }
 
 

@@ -23,3 +23,10 @@ def declare(function: Function, declaration: object) -> Function:
     # Stacked decorators each count: none may silently replace another.
     setattr(declared, DECLARATIONS, (declaration, *getattr(function, DECLARATIONS, ())))
     return cast(Function, declared)
+
+
+def undeclared(function: Callable[..., Any]) -> Callable[..., Any]:
+    """From under the wrappers that `declare` made, and no others."""
+    while getattr(getattr(function, "__code__", None), "co_filename", None) == __file__:
+        function = vars(function)["__wrapped__"]
+    return function

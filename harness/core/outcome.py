@@ -54,6 +54,9 @@ class Outcome:
     margin: float | None = None  # the worst error, as a fraction of what was allowed
     call: int | None = None  # which of the trial's calls failed
     actual: tuple[Any, ...] = field(default=(), compare=False, repr=False)  # the arrays that this call gave
+    overwritten: tuple[int, ...] = ()  # the inputs that this call changed, although it did not own them
+    hints: tuple[str, ...] = ()
+    rewrites: tuple[str, ...] = ()  # the workarounds that were used
     lines: tuple[int, ...] = ()  # of the module, that the compiler blames
     symbols: tuple[str, ...] = ()  # the functions that it blames
     causes: tuple[str, ...] = field(default=("harness.core.errors.StageError",), compare=False)  # for raises=

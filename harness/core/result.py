@@ -8,7 +8,7 @@ from harness.core.config import DEFAULT_CONFIG, target_name
 from harness.core.outcome import Outcome, Stage, Verdict
 
 RESULT_FORMAT = 1
-_FROM_THE_OUTCOME = ("verdict", "stage", "message", "margin")
+_FROM_THE_OUTCOME = ("verdict", "stage", "message", "hints", "rewrites", "margin")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Result:
     unconfirmed: bool = False
     workaround: str | None = None
     rewrites: tuple[str, ...] = ()
+    cause: str | None = None
     place: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
 

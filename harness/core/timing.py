@@ -19,13 +19,21 @@ class Stopwatch:
 
 
 def steady_seconds(
-    call: Callable[[], object], budget: float, average: Callable[[list[float]], float] = statistics.median
+    call: Callable[[], object],
+    budget: float,
+    average: Callable[[list[float]], float] = statistics.median,
+    prepare: Callable[[], object] = lambda: None,
 ) -> float:
-    """The average of as many calls as fit in the budget, after one that warms caches and is not counted."""
+    """The average of as many calls as fit in the budget, after one that warms caches and is not counted.
+
+    `prepare` comes before each, off the clock.
+    """
+    prepare()
     call()
     times: list[float] = []
     spent = 0.0
     while spent < budget or (len(times) < _LEAST_CALLS and spent < _LONG_SECONDS):
+        prepare()
         started = time.perf_counter()
         call()
         times.append(time.perf_counter() - started)

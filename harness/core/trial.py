@@ -74,6 +74,7 @@ class Call:
     reference: str | None = field(default=None, repr=False)  # the module that XLA evaluates; None: the trial's
     stated: Allowances | None = None  # a test file's own bounds, which the measured ones may widen
     unmeasured: str | None = None  # why the allowances cannot be measured
+    donated: tuple[int, ...] | None = None  # the inputs that may be overwritten; None: as the module says
     history: tuple[History, int] | None = None  # and this call's step in it
 
 
@@ -117,6 +118,7 @@ class Trial:
     located: str = field(default="", repr=False)  # the module with its Python locations
     artifact: Artifact | None = None  # if it has been compiled already
     obstacle: Outcome | None = None  # why there is no module, or why there are no calls
+    caveat: str | None = None  # what a pass must say about the module
     ambiguity: Ambiguity = Ambiguity.MISMATCH
     doubt: Outcome | None = None  # what to say in place of a mismatch, if that is known already
 

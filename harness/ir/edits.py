@@ -172,7 +172,7 @@ def _feeder(text: str, values: Sequence[tuple[int, int]]) -> str:
         return verified(module)
 
 
-def _replace_with_block(operation: Any, block: Any, call_site: bool = False) -> None:
+def replace_with_block(operation: Any, block: Any, call_site: bool = False) -> None:
     """Moves the block's ops to where the operation is. Its operands are the block's arguments."""
     for argument, operand in zip(block.arguments, operation.operands, strict=False):
         argument.replace_all_uses_with(operand)
@@ -203,7 +203,7 @@ def inline_calls(text: str, only: int | None = None) -> Edited:
             for call in _calls(main) if only is None else [_calls(main)[only]]:
                 callee = functions[call.attributes[_CALLEES[call.name]].value]
                 copy = callee.clone(mlir.bindings(main).InsertionPoint(main)).operation
-                _replace_with_block(call, mlir.entry_block(copy), call_site=True)
+                replace_with_block(call, mlir.entry_block(copy), call_site=True)
                 copy.erase()
         return _finished(module, main)
 
@@ -223,7 +223,7 @@ def take_branch(text: str, position: int, region: int) -> Edited:
     """Runs one branch, or one turn of a loop, unconditionally."""
     with opened(text) as (module, main):
         operation = _body(main)[position]
-        _replace_with_block(operation, operation.regions[region].blocks[0])
+        replace_with_block(operation, operation.regions[region].blocks[0])
         return _finished(module, main)
 
 

@@ -55,6 +55,13 @@ class Oracle:
         pairs = zip(call.stated, measured, strict=True)
         return [stated if stated is None or ours is None else np.maximum(stated, ours) for stated, ours in pairs]
 
+    def donated(self, trial: Trial, call: Call) -> tuple[int, ...]:
+        if call.donated is not None or not ("tf.aliasing_output" in trial.module or "buffer_donor" in trial.module):
+            return call.donated or ()
+        from harness.ir.donation import donated_arguments  # imports JAX
+
+        return donated_arguments(trial.module, call.function)
+
     def doubt(self, trial: Trial) -> Outcome | None:
         """What to say in place of a mismatch, if it may not be the backend's fault."""
         if trial.doubt or trial.ambiguity is Ambiguity.MISMATCH:
@@ -75,7 +82,14 @@ class Oracle:
             allowed = self.allowances(trial, call) if measure else allowed
         except StageError as error:
             unmeasured = error.outcome.message
-        return replace(call, expected=expected, allowed=allowed, unmeasured=unmeasured, history=None)
+        return replace(
+            call,
+            expected=expected,
+            allowed=allowed,
+            unmeasured=unmeasured,
+            donated=self.donated(trial, call),
+            history=None,
+        )
 
     def _floors(self, trial: Trial, call: Call) -> Allowances:
         """No wider than the allowances, and at hand."""

@@ -1,6 +1,5 @@
 """The pytest items: one for each subject on each target."""
 
-import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -54,12 +53,10 @@ class RecordedItem(pytest.Item):
         if result.verdict.is_failure:
             if result.known:
                 pytest.xfail(f"known {result.verdict} at {result.stage}: {result.reason}")
-            lines = [f"{self.nodeid}  {result.verdict} at {result.stage}", *result.message.splitlines()]
-            if result.failure:
-                folder = self.state.shown(self.state.run_folder / result.failure)
-                has_script = "run.sh" in self.files
-                lines.append(f"reproduce: sh {shlex.quote(folder + '/run.sh')}" if has_script else f"details: {folder}")
-            raise RedVerdict("\n  ".join(lines))
+            from harness.report.failure_text import failure_text
+
+            folder = result.failure and self.state.shown(self.state.run_folder / result.failure)
+            raise RedVerdict(failure_text(result, folder, "run.sh" in self.files))
         if result.verdict is not Verdict.PASS:
             pytest.skip(result.message)
 
@@ -114,16 +111,10 @@ class CaseItem(RecordedItem):
         return self.state.setup.engine.judge_subject(self.subject, self.target, self._upcoming())
 
     def runtest(self) -> None:
-        from harness.run.reproducer import failure_of, reproducer_files
-        from harness.store.failures import folder_name
+        from harness.run.verdicts import recorded
 
-        started, engine = time.perf_counter(), self.state.setup.engine
-        outcome = self.judge()
-        result = self.rules.applied(self.result_of(outcome))
-        if outcome.verdict.is_failure:
-            failure = failure_of(engine, self.nodeid, self.subject, self.target, outcome)
-            self.files = reproducer_files(engine, failure, result.known)
-            result = replace(result, failure=folder_name(self.nodeid))
+        started = time.perf_counter()
+        result, self.files = recorded(self.state.setup, self.listing, self.judge())
         self.conclude(replace(result, seconds=round(time.perf_counter() - started, 4)))
 
 

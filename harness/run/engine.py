@@ -1,6 +1,6 @@
 """The one place that puts the stages in order. A bundle's replay uses it too, so its imports stay light."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -19,6 +19,7 @@ from harness.run.execution import Execution
 from harness.run.planning import Planner
 from harness.run.settings import Settings
 from harness.run.trials import Trials
+from harness.run.workarounds import as_compiled
 from harness.sources.subject import Context, Subject
 
 
@@ -33,7 +34,8 @@ class Engine:
         self._batches = Batches(self._builder, settings)
         self._planner = Planner(settings.jobs, self._batches, self._exported_ahead)
         self.oracle = Oracle(Reference(settings.limits(), self._cache))
-        self.trials = Trials(Context(settings.seed, settings.timeout, self.oracle.reference), 2 * self._planner.reach)
+        context = Context(settings.seed, settings.timeout, self.oracle.reference)
+        self.trials = Trials(context, self.oracle, 2 * self._planner.reach)
         self._current: Subject | None = None
 
     def judge(self, trial: Trial, target: Target, stopwatch: Stopwatch | None = None) -> Outcome:
@@ -44,26 +46,26 @@ class Engine:
         patterns = [each for each in trial.patterns if each.phase in backend.phases and target.is_called(each.device)]
         execution = Execution(backend, self.oracle, trial, target, limits)
         try:
-            # Only a success counts from a batch. Whatever fails there is compiled alone and tried again.
-            shared = None if stopwatch else self._batches.share(trial, target)
-            if shared and (outcome := execution.run(shared)).verdict.is_success:
-                return _against(trial.refusal, outcome, target)
-
             # The export is checked first: a wrong one says more than the compile error that may follow from it.
             _check_patterns(patterns, {EXPORTED: trial.module})
-            phases = {each.phase for each in patterns} - {EXPORTED}
-            artifact = trial.artifact or self._builder.build(trial.module, target, limits, phases, stopwatch)
-            _check_patterns(patterns, artifact.ir)
-
-            outcome = execution.run_and_confirm(artifact)
-            if outcome.verdict is Verdict.COMPILED and patterns and not target.present:
-                outcome = replace(outcome, stage=Stage.IR)
+            compiled = as_compiled(trial, target)
+        except StageError as error:
+            return error.outcome
+        try:
+            # Only a success counts from a batch. Whatever fails there is compiled alone and tried again.
+            shared = None if stopwatch else self._batches.share(compiled.trial, compiled.target)
+            if not (shared and (outcome := execution.run(shared)).verdict.is_success):
+                module, phases = compiled.trial.module, {each.phase for each in patterns} - {EXPORTED}
+                artifact = trial.artifact or self._builder.build(module, compiled.target, limits, phases, stopwatch)
+                _check_patterns(patterns, artifact.ir)
+                outcome = replace(execution.run_and_confirm(artifact), artifact=artifact)
             if outcome.verdict is Verdict.PASS and stopwatch:
                 outcome = replace(outcome, timings=execution.time(stopwatch))
-            outcome = replace(outcome, artifact=artifact)
         except StageError as error:
             outcome = error.outcome
-        return _against(trial.refusal, outcome, target)
+        return _against(
+            trial.refusal, _qualified(replace(outcome, rewrites=compiled.rewrites), trial, patterns), target
+        )
 
     def judge_subject(self, subject: Subject, target: Target, upcoming: Iterable[Subject] = ()) -> Outcome:
         """`upcoming` are subjects that will be judged on this target soon, and so may share its compile."""
@@ -80,14 +82,15 @@ class Engine:
         return outcome
 
     def trial(self, subject: Subject, target: Target) -> Trial:
-        return self.trials.with_calls(subject) if target.present else self.trials.without_calls(subject)
+        return self.trials.of(subject, target.config.export, with_calls=target.present)
 
     def probe(self, target: Target) -> Target:
         return self.backends.of(target).probe(target)
 
     def _exported_ahead(self, subject: Subject, target: Target) -> Trial | None:
         try:
-            return self.trials.without_calls(subject)
+            compiled = as_compiled(self.trials.of(subject, target.config.export, with_calls=False), target)
+            return compiled.trial if compiled.target.config.flags == target.config.flags else None
         except KeyboardInterrupt:
             raise
         except BaseException:  # even a call of pytest.skip: it is reported when that subject's turn comes
@@ -113,6 +116,15 @@ def _check_patterns(patterns: Iterable[Pattern], ir: Mapping[str, str]) -> None:
 
         if problem := mismatch(pattern.text, ir[pattern.phase]):
             raise StageError(Verdict.MISMATCH, Stage.IR, f"{pattern.phase}: {problem}", ir[pattern.phase])
+
+
+def _qualified(outcome: Outcome, trial: Trial, patterns: Sequence[Pattern]) -> Outcome:
+    """A success says how far it got, and which module it is about."""
+    if outcome.verdict is Verdict.COMPILED and patterns and not trial.calls:
+        outcome = replace(outcome, stage=Stage.IR)
+    if outcome.verdict.is_success and trial.caveat:
+        return replace(outcome, message=outcome.message or trial.caveat, hints=(*outcome.hints, trial.caveat))
+    return outcome
 
 
 def _against(refusal: Refusal | None, outcome: Outcome, target: Target) -> Outcome:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from harness.backends.base import Backend
 from harness.backends.host import Instance, turn_on
 from harness.backends.process.child import Limits
+from harness.core import dtypes
 from harness.core.artifact import Artifact, Figures
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
@@ -46,12 +47,16 @@ class Execution:
             return Outcome(Verdict.COMPILED, Stage.COMPILE, "there are no expected values to check a run against")
         # First, so that a program which is at fault itself, as one that never ends, is not laid on the backend.
         elements = sum(value.size for call in trial.calls for value in self._oracle.expected(trial, call))
-        self._instance, margin = None, 0.0
+        self._instance, margin, spoiled = None, 0.0, None
         for number, call in enumerate(trial.calls):
             outcome = self._call(artifact, call)
-            if outcome.verdict is not Verdict.PASS:
+            if outcome.overwritten:  # a wrong result of a later call is the greater news
+                spoiled = spoiled or self._at_call(outcome, number)
+            elif outcome.verdict is not Verdict.PASS:
                 return self._failed(outcome, number)
             margin = max(margin, outcome.margin or 0.0)
+        if spoiled:
+            return spoiled
         if trial.needs_elements and not elements:
             return Outcome(Verdict.SKIPPED, Stage.NUMERICS, "it ran, but empty outputs are no evidence of support")
         return Outcome(Verdict.PASS, Stage.NUMERICS, margin=margin)
@@ -61,11 +66,14 @@ class Execution:
             with turn_on(self._target):
                 self._instance = self._instance or self._backend.load(artifact, self._target, self._limits)
                 outputs = self._instance.call(call.function, call.inputs, self._limits)
+                changed = self._instance.overwritten(self._limits)
         except StageError as error:
             return error.outcome
         agreement = self._oracle.compare(self._trial, call, outputs)
         if agreement.problem:
             return Outcome(Verdict.MISMATCH, Stage.NUMERICS, agreement.problem, actual=tuple(outputs))
+        if overwritten := tuple(each for each in changed if each not in self._oracle.donated(self._trial, call)):
+            return Outcome(Verdict.MISMATCH, Stage.NUMERICS, _overwriting(call, overwritten), overwritten=overwritten)
         return Outcome(Verdict.PASS, Stage.NUMERICS, margin=agreement.margin)
 
     def _failed(self, outcome: Outcome, number: int) -> Outcome:
@@ -73,6 +81,9 @@ class Execution:
             self._host.restart()
         if outcome.verdict is Verdict.MISMATCH and (doubt := self._oracle.doubt(self._trial)):
             return replace(doubt, log=outcome.message)
+        return self._at_call(outcome, number)
+
+    def _at_call(self, outcome: Outcome, number: int) -> Outcome:
         label = self._trial.calls[number].label
         return replace(outcome, message=f"at {label}: {outcome.message}" if label else outcome.message, call=number)
 
@@ -93,3 +104,12 @@ class Execution:
         except StageError:
             self._host.close()
             raise
+
+
+def _overwriting(call: Call, positions: tuple[int, ...]) -> str:
+    """The first line is the same for all, and unlike that of wrong results, so that no rule covers both."""
+    arguments = [f"argument {i}, {dtypes.describe(call.inputs[i].dtype, call.inputs[i].shape)}" for i in positions[:3]]
+    return (
+        "the results are right, but the call overwrote its argument, which was not donated\n"
+        f"changed on the device: {'; '.join(arguments)}"
+    )

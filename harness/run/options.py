@@ -42,7 +42,8 @@ RUN_OPTIONS: dict[str, dict[str, Any]] = {
     "config": {
         "action": "append",
         "metavar": "NAME",
-        "help": "default, O2, O3 or your own; repeat it or use commas; A+B applies both. Default: no optimisation",
+        "help": "default, O2, O3, jax-export, workarounds or your own; repeat it or use commas; A+B applies both. "
+        "Default: no optimisation",
     },
     "compile": {"metavar": "PATH", "help": "your own build of iree-compile"},
     "compile-flag": {"action": "append", "metavar": "FLAG", "help": "an extra flag for the compiler; repeatable"},

@@ -9,6 +9,7 @@ from harness.core.outcome import Outcome, Stage
 from harness.core.target import Target
 from harness.core.trial import Trial
 from harness.run.engine import Engine
+from harness.run.workarounds import as_compiled
 from harness.sources.subject import Subject
 from harness.store.failures import failure_files
 from harness.store.provenance import versions
@@ -28,6 +29,9 @@ def failure_of(engine: Engine, node_id: str, subject: Subject, target: Target, o
 def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> dict[str, bytes]:
     """Every file of the folder, by name. A known failure that needs no values to show does not pay for any."""
     failure = replace(failure, trial=_part_to_keep(engine, failure, known))
+    if failure.outcome.rewrites:
+        trial, conditions = with_rewrites(engine, failure.trial, failure.conditions)
+        failure = replace(failure, trial=trial, conditions=conditions)
     manifest, files = failure_files(failure)
     if failure.outcome.stage is Stage.IR:
         from harness.oracle.ir_patterns import check_file  # needs the filecheck package
@@ -36,6 +40,13 @@ def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> d
         failure = replace(failure, trial=replace(failure.trial, patterns=patterns))
     script = engine.backends.of(failure.conditions.target).script(failure, manifest["calls"])
     return files | {name: text.encode() for name, text in script.items()}
+
+
+def with_rewrites(engine: Engine, settled: Trial, conditions: Conditions) -> tuple[Trial, Conditions]:
+    """What is stored is what the compiler got."""
+    compiled = as_compiled(settled, conditions.target)
+    flags = engine.backends.of(compiled.target).flags(compiled.target)
+    return compiled.trial, replace(conditions, target=compiled.target, flags=flags)
 
 
 def _part_to_keep(engine: Engine, failure: Failure, known: bool) -> Trial:

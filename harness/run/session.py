@@ -10,15 +10,16 @@ import numpy as np
 
 from harness.backends.host import Instance, turn_on
 from harness.core.case import as_tuple, checked_number
-from harness.core.config import DEFAULT_CONFIG
+from harness.core.config import DEFAULT_CONFIG, JAX_EXPORT
 from harness.core.errors import StageError
 from harness.core.outcome import Stage, Verdict
-from harness.core.trial import Arrays
+from harness.core.trial import Arrays, Trial
 from harness.ir.mlir import TensorType
 from harness.run.options import Options
 from harness.run.parameters import Parameters
 from harness.run.settings import DEFAULT_TIMEOUT
 from harness.run.setup import Setup
+from harness.run.workarounds import as_compiled
 
 
 class Session:
@@ -35,7 +36,9 @@ class Session:
         *,
         parameters: Parameters | None = None,
         stateful: bool = False,
+        plain_text: str | None = None,
     ) -> None:
+        """`plain_text` is the module of a plain jax.export, where that is another."""
         options = Options(
             device=[device],
             config=[config],
@@ -52,7 +55,10 @@ class Session:
         try:
             self._target = setup.only_target("compile")
             self._backend = setup.engine.backends.of(self._target)
-            self.artifact = self._backend.compile(module_text, self._target, self._limits)
+            if plain_text and self._target.config.export == JAX_EXPORT:
+                module_text = plain_text
+            compiled = as_compiled(Trial(module_text), self._target)
+            self.artifact = self._backend.compile(compiled.trial.module, compiled.target, self._limits)
         except BaseException:
             setup.close()
             raise

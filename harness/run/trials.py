@@ -4,9 +4,11 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass, replace
 
+from harness.core.config import JAX_EXPORT
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.trial import Trial
+from harness.oracle.oracle import Oracle
 from harness.sources.guard import user_code
 from harness.sources.subject import Context, Draft, Subject
 
@@ -19,14 +21,15 @@ _IMPURE = (
 @dataclass
 class _Made:
     draft: Draft
+    plain: tuple[Trial, tuple[int, ...] | None] | None = None  # with the inputs that it takes
     whole: Trial | None = None
 
 
 class Trials:
     """A failure to export, or to make the calls, is the trial's obstacle."""
 
-    def __init__(self, context: Context, capacity: int) -> None:
-        self._context, self._capacity = context, capacity
+    def __init__(self, context: Context, oracle: Oracle, capacity: int) -> None:
+        self._context, self._oracle, self._capacity = context, oracle, capacity
         self._made: OrderedDict[Subject, _Made] = OrderedDict()
 
     def export(self, subject: Subject) -> Draft:
@@ -45,6 +48,32 @@ class Trials:
         jax.clear_caches()
         started = time.perf_counter()
         return self.export(subject).trial, time.perf_counter() - started
+
+    def of(self, subject: Subject, export: str, with_calls: bool) -> Trial:
+        """Every export has the same calls, so their reference is computed once."""
+        trial = self.with_calls(subject) if with_calls else self.without_calls(subject)
+        made = self._entry(subject)
+        if export != JAX_EXPORT or made.draft.plain is None:
+            return trial
+        plain, kept = made.plain = made.plain or self._plain(made.draft, subject)
+        if not plain.module:
+            return plain
+        try:
+            calls = trial.calls if kept is None else self._oracle.settled(trial, trial.calls).calls
+        except StageError as error:
+            return replace(plain, obstacle=error.outcome)
+        if kept is not None:
+            calls = tuple(replace(call, inputs=tuple(call.inputs[i] for i in kept), donated=None) for call in calls)
+        return replace(plain, calls=calls, obstacle=trial.obstacle)
+
+    def _plain(self, draft: Draft, subject: Subject) -> tuple[Trial, tuple[int, ...] | None]:
+        assert draft.plain
+        try:
+            with user_code(Stage.EXPORT, subject.timeout or self._context.timeout):
+                plain = draft.plain()
+        except StageError as error:
+            return replace(draft.trial, module="", located="", obstacle=error.outcome), None
+        return replace(draft.trial, module=plain.module, located=plain.located, caveat=None), plain.kept
 
     def without_calls(self, subject: Subject) -> Trial:
         return self._entry(subject).draft.trial

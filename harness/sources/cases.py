@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -18,11 +19,12 @@ from harness.ir.interface import Interface
 from harness.oracle import ir_patterns
 from harness.sources.guard import user_code
 from harness.sources.own_reference import own_reference
-from harness.sources.subject import Context, Draft, Subject
+from harness.sources.subject import Context, Draft, Plain, Subject
 from harness.sources.substitution import given_values, reference_module, substituted
 from harness.sources.tracing.binding import bind, match_parameters
-from harness.sources.tracing.export import Export, export, output_paths, symbolic_sizes
+from harness.sources.tracing.export import Export, export, output_paths, plain_export, symbolic_sizes
 from harness.sources.tracing.gradient import with_gradient
+from harness.sources.tracing.user_jit import with_own_statics
 
 
 def case_subjects(name: str, case: Case) -> list[Subject]:
@@ -89,7 +91,7 @@ def _check_sizes(case: Case, leaves: Sequence[Any]) -> None:
 
 
 def export_case(case: Case, variant: Variant, context: Context) -> Draft:
-    binding = bind(case.function, case.arguments, variant.static)
+    binding = bind(case.function, *with_own_statics(case.function, case.arguments, variant.static))
     if _has_lazy_arguments(case):
         _check_sizes(case, binding.leaves)
     sizes = symbolic_sizes(list(case.dynamic), case.constraints, variant.sizes)
@@ -99,7 +101,7 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
         raise UsageError("the function returns no array, so there is nothing to check; is a return missing?")
     if case.grad:
         extended, gradient_paths = with_gradient(forward.binding, sizes)
-        exported, paths = export(extended, sizes), (*paths, *gradient_paths)
+        exported, paths = export(extended, sizes, forward.donated), (*paths, *gradient_paths)
     exported = substituted(exported, variant.substitute)
     interface = Interface(forward.text)
 
@@ -115,9 +117,16 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
         patterns=case.patterns,
         tolerance=(case.rtol, case.atol),
         located=exported.located,
+        caveat=exported.caveat,
         ambiguity=Ambiguity.MISMATCH if case.reference else Ambiguity.ERROR,
     )
-    return Draft(trial, calls)
+
+    def plain() -> Plain:
+        found = plain_export(exported, sizes)
+        edited = substituted(replace(exported, text=found.module, located=found.located), variant.substitute)
+        return replace(found, module=edited.text, located=edited.located)
+
+    return Draft(trial, calls, plain)
 
 
 def _has_lazy_arguments(case: Case) -> bool:

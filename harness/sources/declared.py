@@ -25,13 +25,16 @@ def is_declared_here(module: ModuleType, name: str, obj: object) -> bool:
     return not (is_elsewhere and declarations_of(getattr(home, own_name, None)) is declarations_of(obj))
 
 
-def declared_subjects(name: str, obj: object) -> list[Subject]:
+def declared_subjects(name: str, obj: Any) -> list[Subject]:
     """Those of all its stacked decorators, with pytest's marks on the function. Raises for a wrong declaration."""
     from harness.sources.cases import case_subjects  # imports JAX
     from harness.sources.scenarios import scenario_subjects
+    from harness.sources.tracing.user_jit import says_more_than_jit
 
     declarations, subjects = declarations_of(obj), []
     for number, declaration in enumerate(declarations, 1):
+        if isinstance(declaration, Case) and says_more_than_jit(obj):  # the jit stands above @case
+            declaration = replace(declaration, function=obj)
         for subject in (case_subjects if isinstance(declaration, Case) else scenario_subjects)(name, declaration):
             subject = replace(subject, marks=(*subject.marks, *getattr(obj, "pytestmark", ())))
             if len(declarations) > 1:

@@ -19,11 +19,21 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Plain:
+    """The module of a plain jax.export."""
+
+    module: str
+    located: str
+    kept: tuple[int, ...] | None  # the inputs that it takes, if it has dropped some as unused
+
+
+@dataclass(frozen=True)
 class Draft:
     """A trial without its calls. They take memory and time, so only a device that is present asks for them."""
 
     trial: Trial
     calls: Callable[[], Sequence[Call]]
+    plain: Callable[[], Plain] | None = None  # None: the module does not come from an export
 
 
 @dataclass(frozen=True, eq=False)

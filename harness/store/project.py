@@ -1,13 +1,15 @@
 """The devices and configs that a project adds in its pyproject.toml."""
 
+import fnmatch
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.core.config import BUILT_IN_CONFIGS, Config
-from harness.core.errors import UsageError
+from harness.core.config import BUILT_IN_CONFIGS, DEFAULT_CONFIG, JAX_EXPORT, Config
+from harness.core.errors import UsageError, unknown_name
 from harness.core.target import BUILT_IN, Device
+from harness.ir.rewrites import rewrite_names
 from harness.store.toml_files import converted, read_toml
 
 Row = TypeVar("Row")
@@ -25,6 +27,8 @@ class _DeviceRow:
 class _ConfigRow:
     flags: tuple[str, ...] = ()
     compiler: str | None = None
+    export: str = DEFAULT_CONFIG
+    rewrites: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,18 @@ def read_project(start: Path) -> Project:
     for name, config in _rows(file, tables, "configs", _ConfigRow):
         if name.lower() in map(str.lower, configs):
             raise UsageError(f"{file}: there is a config called {name} already, in some letter case; rename yours")
+        _check_names(config, f"{file}: [tool.harness.configs.{name}]")
         compiler = config.compiler and compiler_path(config.compiler, file.parent)
         configs[name] = replace(Config(name, **vars(config)), compiler=compiler)
     return Project(devices, configs)
+
+
+def _check_names(config: _ConfigRow, where: str) -> None:
+    if config.export not in (DEFAULT_CONFIG, JAX_EXPORT):
+        raise UsageError(f"{where}: {unknown_name('export', config.export, (DEFAULT_CONFIG, JAX_EXPORT))}")
+    for pattern in config.rewrites:
+        if not fnmatch.filter(rewrite_names(), pattern):
+            raise UsageError(f"{where}: {unknown_name('rewrite', pattern, rewrite_names())}")
 
 
 def _rows(file: Path, tables: Mapping[str, Any], kind: str, row: type[Row]) -> Iterator[tuple[str, Row]]:

@@ -57,6 +57,7 @@ def store_trial(write: Write, trial: Trial, actual: Arrays = ()) -> dict[str, An
         "tolerance": trial.tolerance,
         "stateful": trial.stateful,
         "needs_elements": trial.needs_elements,
+        "caveat": trial.caveat,
         "obstacle": _store_outcome(trial.obstacle),
         "doubt": _store_outcome(trial.doubt),
     }
@@ -79,6 +80,7 @@ def load_trial(read: Read, entry: Mapping[str, Any]) -> Trial:
         needs_elements=bool(entry.get("needs_elements")),
         located=located,
         artifact=Artifact(read(entry["artifact"])) if entry.get("artifact") else None,
+        caveat=entry.get("caveat"),
         obstacle=_load_outcome(entry.get("obstacle")),
         doubt=_load_outcome(entry.get("doubt")),
     )
@@ -109,6 +111,7 @@ def _store_call(write: Write, stem: str, call: Call, actual: Arrays) -> dict[str
         "label": call.label,
         "canonical": not is_plain,
         "form": call.form,
+        "donated": call.donated,
         "unmeasured": call.unmeasured,
         "inputs": [store_array(write, f"{stem}_input{i}", array) for i, array in enumerate(call.inputs)],
         "outputs": outputs,
@@ -129,5 +132,6 @@ def _load_call(read: Read, entry: Mapping[str, Any]) -> Call:
         entry["function"],
         entry["label"],
         form=Form(entry.get("form") or (Form.UNKNOWN if entry["canonical"] else Form.PLAIN)),
+        donated=tuple(entry.get("donated") or ()),
         unmeasured=entry.get("unmeasured"),
     )

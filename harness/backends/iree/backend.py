@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.backends.base import PROBE_LIMITS, Backend, Purpose
 from harness.backends.iree import profile
+from harness.backends.iree.causes import plain_cause, running_pass
 from harness.backends.iree.compiler import Compiler
 from harness.backends.iree.devices import with_known_chip
 from harness.backends.iree.script import script_files
@@ -15,9 +16,12 @@ from harness.backends.process.child import Limits
 from harness.core.artifact import Artifact, Profile
 from harness.core.errors import StageError
 from harness.core.failure import Failure
-from harness.core.outcome import Stage
+from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.trial import PHASES
+
+if TYPE_CHECKING:
+    from harness.ir.blame import Blamed
 
 
 class Iree(Backend):
@@ -87,6 +91,12 @@ class Iree(Backend):
 
     def profile(self, module: str, target: Target, limits: Limits) -> Profile:
         return profile.profile(self.compiler(target), module, target, limits)
+
+    def cause(self, outcome: Outcome, blamed: "Blamed", module: str, target: Target, limits: Limits) -> str:
+        cause = plain_cause(outcome, blamed)
+        is_silent = outcome.stage is Stage.COMPILE and outcome.verdict in (Verdict.TIMEOUT, Verdict.CRASH)
+        name = running_pass(self.compiler(target), module, target, limits) if is_silent else None
+        return f"{cause}, in the pass {name}" if name else cause
 
     def script(self, failure: Failure, calls: Sequence[Mapping[str, Any]]) -> dict[str, str]:
         return script_files(failure, calls)

@@ -96,13 +96,17 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
     target, last = failure.conditions.target, calls[-1]
     uri = target.device.driver + ("" if target.index is None else f"://{target.index}")
     run = ["iree-run-module", f"--device={uri}", "--module=out/module.vmfb"]
-    if len(calls) > 1:
-        files["calls.mlir"] = _driver_module(failure.trial.module, calls)
-        yield "# The failure depends on state, so a second module makes the calls in order."
+    overwritten = failure.outcome.overwritten
+    if len(calls) > 1 or overwritten:
+        files["calls.mlir"] = _driver_module(failure.trial.module, calls, overwritten)
+        yield "# A second module makes the calls in order" + (", and returns the arguments." if overwritten else ".")
         yield "iree-compile calls.mlir -o out/calls.vmfb"
         run += ["--module=out/calls.vmfb", "--function=calls"]
     else:
         run.append(f"--function={last['function']}")
+    if overwritten:
+        unchanged = [{"path": f"argument {i}, after the call,", "expected": last["inputs"][i]} for i in overwritten]
+        last = {**last, "canonical": False, "outputs": unchanged}
     run += [operand(entry) for call in calls for entry in call["inputs"]]
     printed = [output for output in last["outputs"] if not _is_packed(output["expected"])]
     choices = [f"--output={'-' if output in printed else ''}" for output in last["outputs"]]
@@ -138,8 +142,8 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
         yield "fail 'mismatch: the outputs are the same wrong ones as before'"
 
 
-def _driver_module(module: str, calls: Sequence[Stored]) -> str:
-    """Imports the module's functions, and calls them in order. It returns what the last call does."""
+def _driver_module(module: str, calls: Sequence[Stored], overwritten: Sequence[int]) -> str:
+    """Imports the module's functions, and calls them in order. It returns the last call's results, or its inputs."""
     named = re.search(r"^module @([\w$.]+)", module, re.MULTILINE)  # a replaying host has no MLIR bindings
     owner = named[1] if named else "module"
 
@@ -155,6 +159,7 @@ def _driver_module(module: str, calls: Sequence[Stored]) -> str:
         imports[callee] = f"  func.func private {callee}{kind}\n"
         parameters += [f"{name}: !hal.buffer_view" for name in inputs]
         body.append(f"    {', '.join(results) + ' = ' if results else ''}call {callee}({', '.join(inputs)}) : {kind}\n")
+    results = [f"%input{len(calls) - 1}_{i}" for i in overwritten] or results
     return (
         f"module @calls {{\n{''.join(imports.values())}"
         f"  func.func @calls({', '.join(parameters)}) -> ({views(len(results))}) {{\n{''.join(body)}"

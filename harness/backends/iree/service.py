@@ -14,6 +14,7 @@ from harness.backends.iree.buffers import to_device, to_host
 from harness.backends.iree.chips import read_chip
 from harness.backends.process import wire
 from harness.core.timing import steady_seconds
+from harness.core.values import identical
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Loaded:
         for array in inputs:
             arguments.push_ref(to_device(self.device, array))
         return arguments
+
+    def downloaded(self, values: Any) -> list[np.ndarray]:
+        return [to_host(self.device, values.get_as_object(i, rt.HalBufferView)) for i in range(len(values))]
+
+    def changed(self, arguments: Any, inputs: list[np.ndarray]) -> list[int]:
+        views = (arguments.get_as_object(i, rt.HalBufferView) for i in range(len(inputs)))
+        return [i for i, view in enumerate(views) if not identical(to_host(self.device, view), inputs[i])]
 
     def invoke(self, name: str, arguments: Any) -> Any:
         function = self.module.lookup_function(name)
@@ -45,6 +53,7 @@ class RuntimeService:
         self._devices: dict[tuple[str, int | None], Any] = {}
         self._loaded: dict[str, Loaded] = {}
         self._load_seconds = 0.0
+        self._last_call: tuple[Loaded, list[np.ndarray], Any] | None = None
 
     def _open(self, driver: str, index: int | None) -> Any:
         if (driver, index) not in self._devices:
@@ -81,8 +90,15 @@ class RuntimeService:
 
     def call(self, slot: str, function: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
         loaded = self._loaded[slot]
-        results = loaded.invoke(function, loaded.arguments(inputs))
-        return [to_host(loaded.device, results.get_as_object(i, rt.HalBufferView)) for i in range(len(results))]
+        self._last_call = None  # frees its buffers first
+        arguments = loaded.arguments(inputs)
+        self._last_call = loaded, inputs, arguments
+        return loaded.downloaded(loaded.invoke(function, arguments))
+
+    def overwritten(self) -> list[int]:
+        assert self._last_call
+        (loaded, inputs, arguments), self._last_call = self._last_call, None
+        return loaded.changed(arguments, inputs)
 
     def time_call(
         self, slot: str, function: str, inputs: list[np.ndarray], budget: float, whole: bool
@@ -93,12 +109,18 @@ class RuntimeService:
         loaded = self._loaded[slot]
         arguments = loaded.arguments(inputs)
         results = loaded.invoke(function, arguments)
-        views = [results.get_as_object(i, rt.HalBufferView) for i in range(len(results))]
+        is_spoiling = bool(loaded.changed(arguments, inputs))
+
+        def restore() -> None:
+            nonlocal arguments
+            if is_spoiling:  # as a call does that is given an argument to write its result over
+                arguments = loaded.arguments(inputs)
+
         return {
             "load_seconds": self._load_seconds,
-            "run_seconds": steady_seconds(lambda: loaded.invoke(function, arguments), budget),
+            "run_seconds": steady_seconds(lambda: loaded.invoke(function, arguments), budget, prepare=restore),
             "upload_seconds": steady_seconds(lambda: loaded.arguments(inputs), budget / 10),
-            "download_seconds": steady_seconds(lambda: [to_host(loaded.device, view) for view in views], budget / 10),
+            "download_seconds": steady_seconds(lambda: loaded.downloaded(results), budget / 10),
         }
 
     def _time_round_trip(self, slot: str, function: str, inputs: list[np.ndarray], budget: float) -> dict[str, float]:

@@ -49,7 +49,7 @@ def _export(primitive: Primitive, context: Context) -> Draft:
     def calls() -> list[Call]:
         return [_by_selected_values(call) if primitive.group == "approx_top_k" else call for call in draft.calls()]
 
-    return Draft(replace(draft.trial, ambiguity=Ambiguity.SKIP, needs_elements=True), calls)
+    return replace(draft, trial=replace(draft.trial, ambiguity=Ambiguity.SKIP, needs_elements=True), calls=calls)
 
 
 def _by_selected_values(call: Call) -> Call:

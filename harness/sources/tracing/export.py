@@ -1,7 +1,8 @@
-"""Traces a bound function into StableHLO: portable for IREE, and as JAX itself would run it on the CPU."""
+"""Traces a bound function into StableHLO: as it is exported, and as JAX itself would run it on the CPU."""
 
+import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,13 @@ import numpy as np
 from harness.core.errors import UsageError
 from harness.core.inputs import input_sets
 from harness.ir import constants, mlir
+from harness.ir.donation import with_donation
+from harness.ir.sharding import is_sharded, remove_sharding
+from harness.sources.subject import Plain
 from harness.sources.tracing.binding import Binding, how_to_declare
+from harness.sources.tracing.callbacks import callback_refusal
 from harness.sources.tracing.naming import COMPOSITE
+from harness.sources.tracing.user_jit import donated_inputs, may_donate, own_jit
 
 # A platform that JAX does not know gets its generic lowerings, in place of calls to LAPACK or cuSOLVER.
 _PORTABLE = ("iree",)
@@ -22,6 +28,10 @@ _NEEDS_A_VALUE = (
     jax.errors.TracerIntegerConversionError,
 )
 _MOST_SUSPECTS = 16
+_CAVEAT = (
+    "this is not the module of a plain jax.export, which {}. To ship the one that passed, use "
+    "harness.export(function, *specs).save(path); to test the plain one, use --config jax-export"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +40,9 @@ class Export:
     text: str
     out_tree: Any
     located: str
+    donated: tuple[int, ...] = ()
+    caveat: str | None = None  # how its ops differ from those of a plain jax.export
+    plain: str | None = None  # the module with those other ops
 
 
 def symbolic_sizes(names: Sequence[str], constraints: Sequence[str], fixed: Mapping[str, int]) -> dict[str, Any]:
@@ -47,15 +60,16 @@ def symbolic_sizes(names: Sequence[str], constraints: Sequence[str], fixed: Mapp
     return {**fixed, **dict(zip(names, symbols, strict=True))}
 
 
-def export(binding: Binding, sizes: Mapping[str, Any]) -> Export:
+def export(binding: Binding, sizes: Mapping[str, Any], donated: Sequence[int] | None = None) -> Export:
+    """Without `donated`, the function's own jit says which arguments are."""
     try:
-        return export_as_bound(binding, sizes)
+        return export_as_bound(binding, sizes, donated)
     except (TypeError, ValueError, AttributeError, IndexError) as error:
         if isinstance(error, UsageError):
             raise
         if "hashable" in str(error).lower() and binding.static:
             try:
-                return export_as_bound(binding.with_hashable_statics(), sizes)
+                return export_as_bound(binding.with_hashable_statics(), sizes, donated)
             except (TypeError, ValueError, AttributeError):
                 pass
         advice = _advice(binding, sizes, error)
@@ -64,38 +78,105 @@ def export(binding: Binding, sizes: Mapping[str, Any]) -> Export:
         raise UsageError(f"{advice}\nJAX said: {str(error).strip().splitlines()[0][:300]}") from error
 
 
-def _jitted(binding: Binding) -> Any:
+def _jitted(binding: Binding, donated: Sequence[int] = (), keep_unused: bool = True) -> Any:
     def main(*args: Any) -> Any:
         return binding.call(args)
 
-    return jax.jit(main, keep_unused=True)
+    return jax.jit(main, keep_unused=keep_unused, donate_argnums=tuple(donated))
 
 
-def export_as_bound(binding: Binding, sizes: Mapping[str, Any]) -> Export:
+def export_as_bound(binding: Binding, sizes: Mapping[str, Any], donated: Sequence[int] | None = None) -> Export:
+    """What jax.export gives for the CPU, unless IREE cannot take that and there is another way."""
+    abstract, differences = binding.abstract(sizes), []
     with binding.precision():
-        try:
-            exported = jax.export.export(_jitted(binding), platforms=_PORTABLE)(*binding.abstract(sizes))
-        except (NotImplementedError, ValueError) as error:
-            if not re.search(r"not found for platform|custom calls whose targets|platform", str(error)):
-                raise
-            # JAX has no generic form of this op. IREE gets the CPU's, and says for itself what it lacks.
-            targets = re.findall(r"@([\w.$]+)", lower_for_cpu(binding, sizes))
-            checks = [jax.export.DisabledSafetyCheck.custom_call(target) for target in set(targets)]
-            exporter = jax.export.export(_jitted(binding), platforms=("cpu",), disabled_checks=checks)
-            exported = exporter(*binding.abstract(sizes))
-    located = exported.mlir_module()
+        jitted = _jitted(binding, donated or ())
+        if donated is None and may_donate(binding.function):
+            donated = donated_inputs(jitted.trace(*abstract).jaxpr.jaxpr)
+            jitted = _jitted(binding, donated) if donated else jitted
+        exported = plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: exporter(*abstract))
+        located = plain_text = plain.mlir_module()
+        if routines := sorted(name for name in _custom_calls(plain_text) if name.startswith("lapack_")):
+            exported = _without_lapack(jitted, abstract, _custom_calls(plain_text)) or plain
+    if exported is not plain:
+        differences.append(f"calls LAPACK ({', '.join(routines)})")
+        located = with_donation(exported.mlir_module(), donated or ())
     with mlir.parsed(located, may_grow=False) as module:
+        if is_sharded(located):
+            differences.append("has sharding ops")
+            remove_sharding(module)
+            located = mlir.to_text(module, locations=True)
         if COMPOSITE.encode() in exported.mlir_module_serialized:
             constants.check(module)
         constants.keep_function_names(module)
-        return Export(binding, mlir.to_text(module), exported.out_tree, located)
+        text = mlir.to_text(module)
+    caveat = _CAVEAT.format(" and ".join(differences)) if differences else None
+    return Export(binding, text, exported.out_tree, located, tuple(donated or ()), caveat, caveat and plain_text)
+
+
+def plain_export(exported: Export, sizes: Mapping[str, Any]) -> Plain:
+    """Exactly what jax.export gives: for the user's own jit if there is one, and without the unused arguments."""
+    binding, abstract, plain = exported.binding, exported.binding.abstract(sizes), None
+    with binding.precision():
+        if jitted := own_jit(binding.function):
+            # It may not take the arrays as they are, as where an argument is a typed key.
+            with contextlib.suppress(Exception):
+                plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: binding.call(abstract, exporter))
+        if not isinstance(plain, jax.export.Exported) or len(plain.in_avals) != len(abstract):
+            jitted = _jitted(binding, exported.donated, keep_unused=False)
+            plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: exporter(*abstract))
+    located, kept = plain.mlir_module(), tuple(plain.module_kept_var_idx)
+    with mlir.parsed(located, may_grow=False) as module:
+        constants.keep_function_names(module)
+        return Plain(mlir.to_text(module), located, kept if len(kept) < len(abstract) else None)
+
+
+def _for_the_cpu(binding: Binding, sizes: Mapping[str, Any], jitted: Any, call: Callable[[Any], Any]) -> Any:
+    try:
+        exported = call(jax.export.export(jitted, platforms=("cpu",)))
+    except (NotImplementedError, ValueError) as error:
+        if "host_callbacks" in str(error):
+            raise callback_refusal(lower_for_cpu(binding, sizes, locations=True)) or error from error
+        if "custom calls whose targets" not in str(error):
+            raise
+        # JAX does not promise that these calls last. The backend gets them, and says for itself what it lacks.
+        checks = [
+            jax.export.DisabledSafetyCheck.custom_call(name) for name in _custom_calls(lower_for_cpu(binding, sizes))
+        ]
+        exported = call(jax.export.export(jitted, platforms=("cpu",), disabled_checks=checks))
+    if exported.nr_devices > 1:
+        raise UsageError(
+            f"the program is sharded over {exported.nr_devices} devices, and a case runs on one. "
+            "Give it a mesh of one device, or test the function that each shard runs"
+        )
+    return exported
+
+
+def _without_lapack(jitted: Any, abstract: Sequence[Any], plain_calls: set[str]) -> Any:
+    """None unless JAX has a generic form of every routine."""
+    try:
+        exported = jax.export.export(jitted, platforms=_PORTABLE)(*abstract)
+    except (NotImplementedError, ValueError):
+        return None
+    return exported if _custom_calls(exported.mlir_module()) <= plain_calls else None
+
+
+def _custom_calls(text: str) -> set[str]:
+    if "custom_call" not in text:
+        return set()
+    with mlir.parsed(text, may_grow=False) as module:
+        return {name for operation in mlir.walk(module.operation) if (name := mlir.custom_call_target(operation))}
 
 
 def lower_for_cpu(binding: Binding, sizes: Mapping[str, Any], locations: bool = False) -> str:
     """The module that jax.jit would hand to XLA. It shares no step with the export but the trace."""
     with binding.precision():
         lowered = _jitted(binding).trace(*binding.abstract(sizes)).lower(lowering_platforms=("cpu",))
-        return str(lowered.as_text(debug_info=locations))
+    text = str(lowered.as_text(debug_info=locations))
+    if not is_sharded(text):
+        return text
+    with mlir.parsed(text) as module:
+        remove_sharding(module)
+        return mlir.to_text(module, locations)
 
 
 def output_paths(out_tree: Any, root: str = "result") -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from harness.core.timing import Stopwatch
 from harness.core.trial import Call, Trial
 from harness.run.engine import Engine
 from harness.run.listing import Listing
+from harness.run.workarounds import as_compiled
 from harness.sources.subject import Subject
 
 PAIRED_ROUNDS = 12
@@ -40,6 +41,7 @@ class _Side:
     """The samples of one variant on one target."""
 
     target: Target
+    trial: Trial
     samples: dict[_Key, list[float]] = field(default_factory=lambda: defaultdict(list))
     profile: Profile = field(default_factory=Profile)
     failure: Outcome | None = None
@@ -55,7 +57,6 @@ class _Timed:
     """One variant, with a side for each of its targets."""
 
     subject: Subject
-    trial: Trial
     own: dict[str, _Side] = field(default_factory=dict)  # by node id
     paired: dict[str, _Side] = field(default_factory=dict)
 
@@ -81,14 +82,16 @@ def measure(
         subject, target = listing.subject, listing.target
         outcomes[listing.id] = engine.judge_subject(subject, target)
         if outcomes[listing.id].verdict.is_success and not subject.refusal:
-            timed = variants.setdefault(subject, _Timed(subject, engine.trial(subject, target)))
-            timed.own[listing.id] = _Side(target)
+            timed = variants.setdefault(subject, _Timed(subject))
+            timed.own[listing.id] = _Side(target, engine.trial(subject, target))
             if paired:
-                timed.paired[listing.id] = _Side(replace(target, config=paired[target.config.name]))
+                timed.paired[listing.id] = _Side(
+                    replace(target, config=paired[target.config.name]), timed.own[listing.id].trial
+                )
     order, shuffler = list(variants.values()), random.Random(0)
     for timed in order:
         for side in timed.sides:
-            side.profile = _profile(engine, timed.trial, side.target)
+            side.profile = _profile(engine, side.trial, side.target)
     for number in range(rounds):
         shuffler.shuffle(order)
         for timed in order:
@@ -100,37 +103,43 @@ def measure(
 
 def _profile(engine: Engine, trial: Trial, target: Target) -> Profile:
     try:
-        return engine.backends.of(target).profile(trial.module, target, engine.settings.limits(trial.timeout))
+        compiled, limits = as_compiled(trial, target), engine.settings.limits(trial.timeout)
+        return engine.backends.of(target).profile(compiled.trial.module, compiled.target, limits)
     except StageError:  # if more than the timers is at fault, the timed compiles will say so
         return Profile()
 
 
 def _sample(engine: Engine, timed: _Timed, baseline: Target | None, backwards: bool) -> None:
     """One round. The sides follow one another, in an order that alternates."""
-    calls: dict[int, Call] = {}
+    numbers: set[int] = set()  # of the calls that were timed
     for side in [each for each in timed.sides if each.failure is None][:: -1 if backwards else 1]:
-        outcome = engine.judge(timed.trial, side.target, Stopwatch())
+        outcome = engine.judge(side.trial, side.target, Stopwatch())
         if outcome.artifact and outcome.verdict.is_success:
-            _record(side, timed.trial, outcome)
-            calls |= {number: timed.trial.calls[number] for number in outcome.timings}
+            _record(side, outcome)
+            numbers.update(outcome.timings)
         else:
             side.failure = outcome
     shared: list[tuple[Figures, Call | None]] = [({"yardstick": _yardstick()}, None)]
     if not timed.paired:  # JAX and the baseline are the same on both sides of a pair
         shared.append(({"export_seconds": engine.trials.timed_export(timed.subject)[1]}, None))
-        shared += [(_on_baseline(engine, timed.trial, call, baseline), call) for call in calls.values() if baseline]
+        if baseline and numbers:
+            trial = engine.trials.with_calls(timed.subject)
+            calls = [trial.calls[number] for number in sorted(numbers)]
+            shared += [(_on_baseline(engine, trial, call, baseline), call) for call in calls]
     for side in timed.own.values():
         for figures, call in shared:
             side.add(figures, call)
 
 
-def _record(side: _Side, trial: Trial, outcome: Outcome) -> None:
+def _record(side: _Side, outcome: Outcome) -> None:
     assert outcome.artifact
     side.add(outcome.artifact.figures)
     del side.samples["artifact_bytes", "", ()][1:]  # it is exact
     for number, figures in outcome.timings.items():
         side.add({metric: value for metric, value in figures.items() if metric == "load_seconds" and not number})
-        side.add({metric: value for metric, value in figures.items() if metric != "load_seconds"}, trial.calls[number])
+        side.add(
+            {metric: value for metric, value in figures.items() if metric != "load_seconds"}, side.trial.calls[number]
+        )
 
 
 def _on_baseline(engine: Engine, trial: Trial, call: Call, baseline: Target) -> Figures:

@@ -13,7 +13,7 @@ from harness.core.result import Result
 from harness.core.target import Target
 from harness.core.trial import Trial
 from harness.run.listing import Listing
-from harness.run.reproducer import conditions_of, failure_of, reproducer_files
+from harness.run.reproducer import conditions_of, failure_of, reproducer_files, with_rewrites
 from harness.run.setup import Setup
 from harness.sources.subject import Subject
 from harness.store.bundles import BundleWriter
@@ -69,7 +69,7 @@ class Bundler:
             return Trial("", refusal=refusal, obstacle=compiled)
         if compiled.verdict is not Verdict.COMPILED:
             return None
-        trial = engine.trials.with_calls(subject)
+        trial = engine.trials.of(subject, listing.target.config.export, with_calls=True)
         if trial.obstacle and not (refusal and refusal.is_met_by(trial.obstacle)):
             raise StageError.of(trial.obstacle)
         trial = replace(trial, patterns=(), artifact=compiled.artifact, doubt=engine.trials.impurity(subject))
@@ -77,10 +77,12 @@ class Bundler:
 
     def _add_to_run(self, listing: Listing, trial: Trial) -> Result:
         subject, target, store = listing.subject, listing.target, self._writer.store
+        conditions = conditions_of(self._engine, listing.id, subject.case, target, subject.timeout)
+        trial, conditions = with_rewrites(self._engine, trial, conditions)
         run = {
             **store_trial(store, trial),
             "source": store("source.txt", subject.source().encode(errors="replace")),
-            "origin": store_conditions(conditions_of(self._engine, listing.id, subject.case, target, subject.timeout)),
+            "origin": store_conditions(conditions),
         }
         self.runnable += 1
         result = listing.result_of(Outcome(Verdict.COMPILED, Stage.COMPILE, "compiled for a bundle"))

@@ -14,6 +14,7 @@ from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.trial import Ambiguity, Arrays, Call, Trial, result_paths
 from harness.ir import edits, resizing
+from harness.ir.donation import donated_arguments, with_donation
 from harness.ir.edits import Edited
 from harness.ir.resizing import Resize
 from harness.ir.stateless import initial_state, without_state
@@ -196,13 +197,14 @@ class Reducer:
 
     def _accept_edit(self, base: Candidate, edit: Callable[..., Edited], *arguments: object) -> bool:
         def make() -> Candidate:
-            edited = edit(base.text, *arguments)
+            edited, donated = edit(base.text, *arguments), donated_arguments(base.text)
+            text = with_donation(edited.text, [new for new, old in enumerate(edited.sources) if old in donated])
             if base.inputs is None:
-                return Candidate(edited.text)
+                return Candidate(text)
             values = list(base.inputs)
             if edited.feeder:
                 values += self._evaluate(edited.feeder, values)
-            return Candidate(edited.text, tuple(values[source] for source in edited.sources))
+            return Candidate(text, tuple(values[source] for source in edited.sources))
 
         return self._accept(make)
 
@@ -210,7 +212,8 @@ class Reducer:
         base, calls = self._program, self._original.calls
         inputs = calls[0].inputs if base.inputs is None and calls else base.inputs
         if inputs is not None and len(inputs) == len(resizing.argument_shapes(base.text)):
-            self._accept(lambda: replace(base, text=resizing.specialised(base.text, [each.shape for each in inputs])))
+            shapes, donated = [each.shape for each in inputs], donated_arguments(base.text)
+            self._accept(lambda: replace(base, text=with_donation(resizing.specialised(base.text, shapes), donated)))
 
     def _drop_results(self) -> None:
         base = self._program
@@ -271,7 +274,7 @@ def _key(program: Candidate) -> str:
 
 
 def _resized(base: Candidate, resize: Resize) -> Candidate:
-    text = resizing.resized(base.text, resize)
+    text = with_donation(resizing.resized(base.text, resize), donated_arguments(base.text))
     if base.inputs is None:
         return Candidate(text)
     arrays = list(map(resize.crop, base.inputs, resizing.argument_shapes(base.text)))

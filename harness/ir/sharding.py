@@ -1,0 +1,55 @@
+"""Takes the sharding out of a program for one device, where it means nothing. IREE cannot parse it."""
+
+from typing import Any
+
+import numpy as np
+
+from harness.ir import edits, mlir
+
+_IDENTITIES = {
+    *(f"sdy.{name}" for name in ("sharding_constraint", "reshard", "propagation_barrier")),
+    *(f"stablehlo.{name}" for name in ("all_reduce", "all_gather", "all_to_all", "reduce_scatter")),
+}
+_DEVICE_NUMBERS = ("stablehlo.partition_id", "stablehlo.replica_id")
+_ATTRIBUTES = ("sdy.sharding", "mhlo.sharding")
+
+
+def is_sharded(text: str) -> bool:
+    return "sdy." in text or "@Sharding" in text
+
+
+def remove_sharding(module: Any) -> None:
+    for operation in list(mlir.walk(module.operation)):
+        if operation.name == "sdy.manual_computation":
+            edits.replace_with_block(operation, operation.regions[0].blocks[0])
+        elif _is_identity(operation):
+            _replace(operation, list(operation.operands))
+        elif operation.name in _DEVICE_NUMBERS:
+            with mlir.ir.InsertionPoint(operation):
+                _replace(operation, [mlir.emit_constant(np.zeros((), np.uint32))])
+        elif operation.name in ("sdy.mesh", "sdy.sharding_group"):
+            operation.erase()
+        else:
+            _remove_attributes(operation)
+
+
+def _is_identity(operation: Any) -> bool:
+    if operation.name == "stablehlo.collective_permute":  # with no pair of devices it gives zeros
+        return len(operation.attributes["source_target_pairs"]) > 0
+    return operation.name in _IDENTITIES or mlir.custom_call_target(operation) == "Sharding"
+
+
+def _replace(operation: Any, values: list[Any]) -> None:
+    for result, value in zip(operation.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    operation.erase()
+
+
+def _remove_attributes(operation: Any) -> None:
+    ir = mlir.ir
+    for name, value in mlir.attributes(operation).items():
+        if name in _ATTRIBUTES:
+            del operation.attributes[name]
+        elif name in ("arg_attrs", "res_attrs"):
+            kept = [{named.name: named.attr for named in each if named.name not in _ATTRIBUTES} for each in value]
+            operation.attributes[name] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in kept])

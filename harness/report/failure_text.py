@@ -1,0 +1,19 @@
+"""A failure, as the terminal shows it."""
+
+import shlex
+
+from harness.core.outcome import Stage
+from harness.core.result import Result
+
+
+def failure_text(result: Result, folder: str | None, has_script: bool) -> str:
+    """The cause and the user's own lines come first, then the backend's words, then what to do."""
+    lines = [f"{result.id}  {result.verdict} at {result.stage}", *filter(None, [result.cause]), *result.place]
+    lines += [*result.message.splitlines(), *result.hints]
+    if folder and has_script:
+        lines.append(f"repeat: sh {shlex.quote(folder + '/run.sh')}")
+        if result.stage is not Stage.IR:
+            lines.append(f"shrink: harness reduce {shlex.quote(folder)}")
+    elif folder:
+        lines.append(f"details: {folder}")
+    return "\n  ".join(lines)
