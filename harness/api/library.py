@@ -23,9 +23,8 @@ from harness.run.session import Session
 from harness.run.settings import DEFAULT_TIMEOUT
 from harness.run.workarounds import as_compiled
 from harness.sources.tracing import export as exporting
-from harness.sources.tracing.binding import bind
 from harness.sources.tracing.naming import leaves_by_name
-from harness.sources.tracing.user_jit import with_own_statics
+from harness.sources.tracing.user_jit import bind_as_jitted
 from harness.store.array_files import file_errors, save_archive
 from harness.store.atomic import write_atomically
 from harness.store.project import read_project
@@ -38,7 +37,7 @@ def export(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> "
     """
     is_ours = "constraints" in static and "constraints" not in inspect.signature(function).parameters
     constraints = as_tuple(static.pop("constraints")) if is_ours else ()
-    binding = bind(function, *with_own_statics(function, arguments, static))
+    binding = bind_as_jitted(function, arguments, static)
     exported = exporting.export(binding, exporting.symbolic_sizes(binding.size_names, constraints, {}))
     return Module(exported.text, _Calling(binding.tree, exported.out_tree), _plain=exported.plain)
 

@@ -1,8 +1,10 @@
 """Takes the sharding out of a program for one device, where it means nothing. IREE cannot parse it."""
 
+import math
 from typing import Any
 
 import numpy as np
+from jax.extend.mlir.dialects import sdy
 
 from harness.ir import edits, mlir
 
@@ -16,6 +18,15 @@ _ATTRIBUTES = ("sdy.sharding", "mhlo.sharding")
 
 def is_sharded(text: str) -> bool:
     return "sdy." in text or "@Sharding" in text
+
+
+def device_count(text: str) -> int:
+    """Of the largest mesh in the module."""
+    with mlir.parsed(text, may_grow=False) as module:
+        meshes = [
+            sdy.MeshAttr(each.attributes["mesh"]) for each in mlir.children(module.operation) if each.name == "sdy.mesh"
+        ]
+        return max((math.prod(sdy.MeshAxisAttr(axis).size for axis in mesh.axes) for mesh in meshes), default=1)
 
 
 def remove_sharding(module: Any) -> None:

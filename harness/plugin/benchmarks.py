@@ -162,10 +162,11 @@ class Benchmarks:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._series:
             return
-        from harness.report.terminal import growth_lines, median_lines
+        from harness.report.terminal import config_lines, growth_lines, median_lines
 
         sections = {
             "benchmarks": median_lines(self._series),
+            "configs side by side": config_lines(self._series),
             "growth of compile time": growth_lines(self._series),
             "paired comparison": self._paired_verdict.splitlines(),
         }

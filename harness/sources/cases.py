@@ -21,10 +21,10 @@ from harness.sources.guard import user_code
 from harness.sources.own_reference import own_reference
 from harness.sources.subject import Context, Draft, Plain, Subject
 from harness.sources.substitution import given_values, reference_module, substituted
-from harness.sources.tracing.binding import bind, match_parameters
+from harness.sources.tracing.binding import match_parameters
 from harness.sources.tracing.export import Export, export, output_paths, plain_export, symbolic_sizes
 from harness.sources.tracing.gradient import with_gradient
-from harness.sources.tracing.user_jit import with_own_statics
+from harness.sources.tracing.user_jit import bind_as_jitted
 
 
 def case_subjects(name: str, case: Case) -> list[Subject]:
@@ -91,7 +91,7 @@ def _check_sizes(case: Case, leaves: Sequence[Any]) -> None:
 
 
 def export_case(case: Case, variant: Variant, context: Context) -> Draft:
-    binding = bind(case.function, *with_own_statics(case.function, case.arguments, variant.static))
+    binding = bind_as_jitted(case.function, case.arguments, variant.static)
     if _has_lazy_arguments(case):
         _check_sizes(case, binding.leaves)
     sizes = symbolic_sizes(list(case.dynamic), case.constraints, variant.sizes)

@@ -36,7 +36,7 @@ def trial_of(engine, function, export="default"):
         (donating(case(f32["64"])(flip)), (0,)),
         (case(f32["n"], dynamic={"n": [3]})(case(f32["4"])(donating(flip))), (0,)),
         (case(f32["64"], grad=True)(donating(flip)), (0,)),
-        (case(f32["4"], {"a": f32["4"], "b": f32["4"]})(jax.jit(lambda x, s: s, donate_argnames="s")), (1, 2)),
+        (case(f32["4"], {"a": f32["4"], "b": f32["4"]})(jax.jit(lambda x, s: (x, s), donate_argnames="s")), (1, 2)),
         (case(f32["3,3"])(donating(lambda a: a * jnp.linalg.det(a))), (0,)),
         (case(f32["64"])(functools.partial(donating(flip))), (0,)),
         (case(f32["64"])(jax.jit(flip)), ()),

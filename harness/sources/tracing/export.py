@@ -13,7 +13,7 @@ from harness.core.errors import UsageError
 from harness.core.inputs import input_sets
 from harness.ir import constants, mlir
 from harness.ir.donation import with_donation
-from harness.ir.sharding import is_sharded, remove_sharding
+from harness.ir.sharding import device_count, is_sharded, remove_sharding
 from harness.sources.subject import Plain
 from harness.sources.tracing.binding import Binding, how_to_declare
 from harness.sources.tracing.callbacks import callback_refusal
@@ -95,6 +95,7 @@ def export_as_bound(binding: Binding, sizes: Mapping[str, Any], donated: Sequenc
             jitted = _jitted(binding, donated) if donated else jitted
         exported = plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: exporter(*abstract))
         located = plain_text = plain.mlir_module()
+        _refuse_real_sharding(max(plain.nr_devices, device_count(plain_text) if is_sharded(plain_text) else 1))
         if routines := sorted(name for name in _custom_calls(plain_text) if name.startswith("lapack_")):
             exported = _without_lapack(jitted, abstract, _custom_calls(plain_text)) or plain
     if exported is not plain:
@@ -143,12 +144,15 @@ def _for_the_cpu(binding: Binding, sizes: Mapping[str, Any], jitted: Any, call: 
             jax.export.DisabledSafetyCheck.custom_call(name) for name in _custom_calls(lower_for_cpu(binding, sizes))
         ]
         exported = call(jax.export.export(jitted, platforms=("cpu",), disabled_checks=checks))
-    if exported.nr_devices > 1:
+    return exported
+
+
+def _refuse_real_sharding(devices: int) -> None:
+    if devices > 1:
         raise UsageError(
-            f"the program is sharded over {exported.nr_devices} devices, and a case runs on one. "
+            f"the program is sharded over {devices} devices, and a case runs on one. "
             "Give it a mesh of one device, or test the function that each shard runs"
         )
-    return exported
 
 
 def _without_lapack(jitted: Any, abstract: Sequence[Any], plain_calls: set[str]) -> Any:

@@ -3,11 +3,14 @@
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from harness.core.declaration import undeclared
 from harness.core.spec import Spec
+from harness.sources.tracing.binding import Binding, bind
 
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _KEY_CONVERSIONS = ("random_wrap", "random_unwrap")
 
 
@@ -23,23 +26,26 @@ def says_more_than_jit(function: Callable[..., Any]) -> bool:
     return any(getattr(info, name, ()) for name in settings)
 
 
-def with_own_statics(
-    function: Callable[..., Any], arguments: Sequence[Any], static: Mapping[str, Any]
-) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    """Moves the arguments that the function's jit calls static from among the run-time ones."""
+def bind_as_jitted(function: Callable[..., Any], arguments: Sequence[Any], static: Mapping[str, Any]) -> Binding:
+    """An argument that the function's own jit calls static is static here too."""
     if (jitted := own_jit(function)) is None:
-        return arguments, static
-    parameters, info = list(inspect.signature(jitted).parameters.values()), jitted._jit_info
-    numbered = (parameters[i].name for i in info.static_argnums if -len(parameters) <= i < len(parameters))
-    names = {*info.static_argnames, *numbered}
-    free = [
-        p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) and p.name not in static
-    ]
+        return bind(function, arguments, static)
+    info = jitted._jit_info
+    positional = [name for name, each in inspect.signature(jitted).parameters.items() if each.kind in _POSITIONAL]
+    numbered = {i: name for i, name in enumerate(positional) if {i, i - len(positional)} & set(info.static_argnums)}
+    given = dict(zip([name for name in positional if name not in static], arguments, strict=False))
     moved = {
-        i: name for i, name in enumerate(free[: len(arguments)]) if name in names and not isinstance(arguments[i], Spec)
+        name: value
+        for name, value in given.items()
+        if name in (*info.static_argnames, *numbered.values()) and not isinstance(value, Spec)
     }
-    kept = [value for i, value in enumerate(arguments) if i not in moved]
-    return kept, {**static, **{name: arguments[i] for i, name in moved.items()}}
+    kept = [*(value for name, value in given.items() if name not in moved), *arguments[len(given) :]]
+    binding = bind(function, kept, {**static, **moved})
+    # JAX knows one that is only numbered by its position alone.
+    by_position = {
+        i: name for i, name in numbered.items() if name in binding.static and name not in info.static_argnames
+    }
+    return replace(binding, static_positions={**(binding.static_positions or {}), **by_position})
 
 
 def may_donate(function: Callable[..., Any]) -> bool:
