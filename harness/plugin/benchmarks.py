@@ -67,9 +67,12 @@ class Benchmarks:
             rows = [Target(BUILT_IN[device.baseline], target.index), Target(BUILT_IN["xla"])] if device.baseline else []
             wanted = dict.fromkeys(rows) if target.present and not self.paired else ()
             self._baselines[target.device_name] = next((e for e in map(setup.engine.probe, wanted) if e.present), None)
-            named = {name: each.device_name for name, each in self._baselines.items() if each}
-            self._recorder.writer.update(baselines=named)
+            self._recorder.writer.update(baselines=self._baseline_names)
         return self._baselines[target.device_name]
+
+    @property
+    def _baseline_names(self) -> dict[str, str]:
+        return {name: each.device_name for name, each in self._baselines.items() if each}
 
     @property
     def _rounds(self) -> int:
@@ -165,7 +168,7 @@ class Benchmarks:
         from harness.report.terminal import config_lines, growth_lines, median_lines
 
         sections = {
-            "benchmarks": median_lines(self._series),
+            "benchmarks": median_lines(self._series, self._baseline_names),
             "configs side by side": config_lines(self._series),
             "growth of compile time": growth_lines(self._series),
             "paired comparison": self._paired_verdict.splitlines(),
