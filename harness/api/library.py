@@ -12,7 +12,7 @@ import numpy as np
 
 from harness.core.case import as_tuple
 from harness.core.config import DEFAULT_CONFIG, WORKAROUNDS, overridden, parse_configs
-from harness.core.errors import UsageError
+from harness.core.errors import UsageError, refusing_deep_trees
 from harness.core.target import Target, parse_devices
 from harness.core.trial import Trial
 from harness.ir import constants, forms
@@ -30,6 +30,7 @@ from harness.store.atomic import write_atomically
 from harness.store.project import read_project
 
 
+@refusing_deep_trees()
 def export(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> "Module":
     """Exports a function for specs or arrays. Named sizes are symbolic, and keywords are static values.
 
@@ -59,6 +60,7 @@ class _Calling:
         tree = None if keywords.num_leaves else positional
         return cls(tree, exported.out_tree, tuple(exported.module_kept_var_idx), choice)
 
+    @refusing_deep_trees()
     def flatten(self, arguments: tuple[Any, ...], count: int) -> list[Any]:
         if self.in_tree is None:
             leaves = jax.tree.leaves(arguments)

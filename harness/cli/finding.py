@@ -15,6 +15,7 @@ from harness.run.options import Options, add_run_options
 from harness.run.setup import Setup
 from harness.sources import case_files
 from harness.sources.declared import declared_subjects, is_declared_here
+from harness.sources.helpers import HELPERS
 from harness.sources.suites import named_suites
 
 _ROOT_FILES = ("pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py")
@@ -116,6 +117,7 @@ def _files(path: Path, root: Path) -> Iterator[Path]:
 
 def _found_in(setup: Setup, file: Path) -> Iterator[Listing | Broken]:
     parent = case_files.shipped_id(file) or Path(os.path.relpath(file, setup.root)).as_posix()
+    HELPERS.turn_to(file)  # its conftest.py may import helpers too
     try:
         for folder in reversed(file.parents):  # a conftest.py may set paths or JAX's switches
             if folder.is_relative_to(setup.root) and (folder / "conftest.py").is_file():
@@ -132,7 +134,7 @@ def _found_in(setup: Setup, file: Path) -> Iterator[Listing | Broken]:
     for name, obj in list(vars(module).items()):
         if is_declared_here(module, name, obj):
             try:
-                subjects = [replace(each, marks=(*each.marks, *shared)) for each in declared_subjects(name, obj)]
+                subjects = [replace(each, marks=(*each.marks, *shared)) for each in declared_subjects(name, obj, file)]
                 yield from listings(setup, parent, subjects, targets, setup.rules_file(file))
             except Exception as error:
                 yield Broken(f"{parent}::{name}", name, case_files.declaration_problem(name, error))

@@ -1,7 +1,9 @@
 """The kinds of error: the user's mistake, a program that failed at some stage, and one that cannot be tried."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from harness.core.outcome import Outcome, Stage, Verdict
@@ -39,6 +41,24 @@ class Unsupported(Exception):
 
 def missing_extra(feature: str, package: str, extra: str) -> UsageError:
     return UsageError(f"{feature} needs {package}: install harness with its extra [{extra}], or pip install {package}")
+
+
+def too_deep(error: BaseException) -> BaseException:
+    """Python's word for this names neither the cause nor the fix. Any other error is returned as it is."""
+    if not any(isinstance(each, RecursionError) for each in (error, error.__cause__)):  # jaxlib wraps it
+        return error
+    return UsageError(
+        f"a pytree is nested too deeply, or a function calls itself without end: Python's limit is "
+        f"{sys.getrecursionlimit():,} levels. Keep the leaves in a flat list or dict"
+    )
+
+
+@contextlib.contextmanager
+def refusing_deep_trees() -> Iterator[None]:
+    try:
+        yield
+    except (RecursionError, SystemError) as error:
+        raise too_deep(error) from None
 
 
 def qualified_name(kind: type) -> str:

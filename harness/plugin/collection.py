@@ -21,6 +21,7 @@ from harness.sources.case_files import (
     mentions_harness,
     shipped_id,
 )
+from harness.sources.helpers import HELPERS
 
 
 def _is_test_file(path: Path, config: pytest.Config) -> bool:
@@ -84,6 +85,15 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
     return CaseFile.at(module_path, parent) if is_ours else None
 
 
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    """Comes before a module is imported, and before a folder's conftest.py is."""
+    path = collector.path
+    if isinstance(collector, CaseFile) or (isinstance(collector, pytest.Module) and mentions_harness(path)):
+        HELPERS.turn_to(path)
+    elif (path / "conftest.py").is_file() and is_case_file(path / "any.py", collector.config.rootpath):
+        HELPERS.turn_to(path / "conftest.py")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
     if not (callable(obj) and inspect.getattr_static(obj, DECLARATIONS, None)):
@@ -94,7 +104,7 @@ def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str
         return []
     try:
         rules_file = collector.config.stash[STATE].rules_file(collector.path)
-        return CaseItem.for_each_target(collector, declared_subjects(name, obj), rules_file)
+        return CaseItem.for_each_target(collector, declared_subjects(name, obj, collector.path), rules_file)
     except Exception as error:
         return BrokenItem.telling(collector, name, declaration_problem(name, error))
 

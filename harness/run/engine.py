@@ -20,6 +20,7 @@ from harness.run.planning import Planner
 from harness.run.settings import Settings
 from harness.run.trials import Trials
 from harness.run.workarounds import as_compiled
+from harness.sources.python_worker import PythonWorker
 from harness.sources.subject import Context, Subject
 
 
@@ -34,7 +35,8 @@ class Engine:
         self._batches = Batches(self._builder, settings)
         self._planner = Planner(settings.jobs, self._batches, self._exported_ahead)
         self.oracle = Oracle(Reference(settings.limits(), self._cache))
-        context = Context(settings.seed, settings.timeout, self.oracle.reference)
+        self._python = PythonWorker(settings.limits())
+        context = Context(settings.seed, settings.timeout, self.oracle.reference, self._python)
         self.trials = Trials(context, self.oracle, 2 * self._planner.reach)
         self._current: Subject | None = None
 
@@ -101,6 +103,7 @@ class Engine:
         self._planner.forget()
         self.backends.close()
         self.oracle.reference.close()
+        self._python.close()
         self._cache.trim()
 
     def __enter__(self) -> Self:

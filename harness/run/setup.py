@@ -21,6 +21,7 @@ from harness.store.known_issues import KnownIssues
 from harness.store.project import Project, compiler_path, read_project
 
 RULES_FILE = "known_issues.toml"
+_MOST_GIB = 2**32  # as good as no limit, and still a number of bytes that fits 64 bits
 _MOST_JOBS = 4  # one process cannot export and run programs fast enough for more
 
 
@@ -35,7 +36,7 @@ class Setup:
         cache = self.path(options.compile_cache) if options.compile_cache else default_cache_folder()
         settings = Settings(
             timeout=options.case_timeout or DEFAULT_TIMEOUT,
-            memory_limit=int((options.memory_limit or 0) * 2**30) or default_memory_limit(),
+            memory_limit=int(min(options.memory_limit or 0, _MOST_GIB) * 2**30) or default_memory_limit(),
             cache=None if options.no_compile_cache else cache,
             batch=not options.no_batch,
             jobs=min(max(usable_cores() // workers, 1), _MOST_JOBS),

@@ -10,18 +10,25 @@ from pathlib import Path
 from types import ModuleType
 
 import harness
-from harness.core.errors import UsageError
+from harness.core.errors import UsageError, too_deep
 from harness.core.text import decode_text
+from harness.sources.helpers import HELPERS, import_root
 
 _PACKAGE = Path(harness.__file__).parent
 SHIPPED_CASES = _PACKAGE / "cases" if (_PACKAGE / "cases").is_dir() else _PACKAGE.parent / "cases"
 
-_USES_HARNESS = re.compile(r"^\s*(from\s+harness\b|import\s.*\bharness\b|@(case|scenario)\(.*\[[\"'])", re.MULTILINE)
+MODULE_PREFIX = "harness_case_"
+
+# An import of this package, or a declaration in a file that forgot the import.
+USES_HARNESS = re.compile(
+    r"^\s*(from\s+harness\b|import\s(.*[\s,])?harness\b(?<!as harness)|@(case|scenario)\(.*\b(b?f|[iuc])\d+\[)",
+    re.MULTILINE,
+)
 
 
 def mentions_harness(path: Path) -> bool:
     try:
-        return _USES_HARNESS.search(decode_text(path.read_bytes())) is not None
+        return USES_HARNESS.search(decode_text(path.read_bytes())) is not None
     except OSError:
         return False
 
@@ -49,15 +56,17 @@ def shipped_id(path: Path) -> str | None:
 
 def import_case_file(path: Path) -> ModuleType:
     """It may have any name, and need not lie in a package."""
+    if path.name != "conftest.py":
+        HELPERS.turn_to(path)
     if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
         return sys.modules[path.stem]  # a neighbour has imported it
-    outside = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+    outside = import_root(path)
     # Appended, so that neighbours can be imported and a case file called random.py shadows nothing.
     if str(outside) not in sys.path:
         sys.path.append(str(outside))
     if outside != path.parent:
         return importlib.import_module(".".join(path.relative_to(outside).with_suffix("").parts))
-    name = f"harness_case_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = MODULE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12]
     if name in sys.modules and path.name == "conftest.py":
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
@@ -77,4 +86,5 @@ def declaration_problem(name: str, error: BaseException) -> str:
 
 
 def _cause(error: BaseException) -> str:
+    error = too_deep(error)
     return str(error) if isinstance(error, UsageError) else "".join(traceback.format_exception_only(error)).strip()

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from harness.core.case import Case, Lazy
-from harness.core.errors import StageError, UsageError, unknown_name
+from harness.core.errors import StageError, UsageError, refusing_deep_trees, unknown_name
 from harness.core.inputs import check_input_size, input_sets
 from harness.core.outcome import Stage
 from harness.core.spec import Spec
@@ -27,6 +27,7 @@ from harness.sources.tracing.gradient import with_gradient
 from harness.sources.tracing.user_jit import bind_as_jitted
 
 
+@refusing_deep_trees()
 def case_subjects(name: str, case: Case) -> list[Subject]:
     """Raises UsageError for a declaration that could not work, before anything is traced."""
     validate_patterns(case.patterns)
@@ -162,8 +163,8 @@ def _calls_at(
     for number, inputs in enumerate(sets):
         expected = []
         if case.reference:
-            with user_code(Stage.REFERENCE, seconds):
-                expected = own_reference(given_values(case.reference, variant.substitute), forward, interface, inputs)
+            reference = given_values(case.reference, variant.substitute)
+            expected = own_reference(reference, forward, interface, inputs, context.python, seconds)
         label = ", ".join([*size_labels, *([f"edge values {number}"] if number else [])])
         yield Call(
             tuple(inputs), paths, tuple(expected), label=label, sizes=dynamic, reference=module, unmeasured=unmeasured

@@ -3,11 +3,13 @@
 import inspect
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from harness.core.case import Case
 from harness.core.declaration import DECLARATIONS
+from harness.sources.helpers import HELPERS
 from harness.sources.subject import Subject
 
 
@@ -25,7 +27,7 @@ def is_declared_here(module: ModuleType, name: str, obj: object) -> bool:
     return not (is_elsewhere and declarations_of(getattr(home, own_name, None)) is declarations_of(obj))
 
 
-def declared_subjects(name: str, obj: Any) -> list[Subject]:
+def declared_subjects(name: str, obj: Any, file: Path | None = None) -> list[Subject]:
     """Those of all its stacked decorators, with pytest's marks on the function. Raises for a wrong declaration."""
     from harness.sources.cases import case_subjects  # imports JAX
     from harness.sources.scenarios import scenario_subjects
@@ -39,5 +41,5 @@ def declared_subjects(name: str, obj: Any) -> list[Subject]:
             subject = replace(subject, marks=(*subject.marks, *getattr(obj, "pytestmark", ())))
             if len(declarations) > 1:
                 subject = replace(subject, label=f"{number}-{subject.label}".rstrip("-"), declaration=number)
-            subjects.append(subject)
+            subjects.append(subject.within(lambda _: HELPERS.of(file)) if file else subject)
     return subjects

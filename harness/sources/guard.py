@@ -1,29 +1,40 @@
 """Contains the user's Python: an exception or a hang in it costs one case."""
 
 import contextlib
+import os
 import signal
 import threading
 import traceback
 from collections.abc import Iterator
+from typing import NoReturn
 
-from harness.core.errors import StageError, UsageError, qualified_name
+from harness.core.errors import StageError, UsageError, qualified_name, too_deep
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.oracle.reference import LEAST_JAX_SECONDS
+
+_LONGEST_ALARM = 1e8  # in seconds, or three years; the system refuses much more
 
 
 class _OutOfTime(BaseException):
     """Not an Exception, so that the user's own handlers let it through."""
 
 
+class _Exited(BaseException):
+    """Stands for a call of os._exit."""
+
+
 @contextlib.contextmanager
 def user_code(stage: Stage, seconds: float) -> Iterator[None]:
     seconds = max(seconds, LEAST_JAX_SECONDS)
     try:
-        with _alarm(seconds):
+        with _alarm(min(seconds, _LONGEST_ALARM)), _no_exit():
             yield
     except _OutOfTime:
         message = f"the case's Python did not finish within {seconds:g} s"
         raise StageError(Verdict.TIMEOUT, stage, message, traceback.format_exc()) from None
+    except _Exited as exited:
+        message = f"the case's Python called os._exit({exited})"
+        raise StageError(Verdict.CRASH, stage, message, traceback.format_exc()) from None
     except StageError:
         raise
     except (Exception, SystemExit) as error:
@@ -43,8 +54,26 @@ def refusal(stage: Stage, message: str, error: BaseException) -> StageError:
 
 
 def describe(error: BaseException) -> str:
+    error = too_deep(error)
     text = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
     return "\n".join(line[:500] for line in text.strip().splitlines()[:6])
+
+
+@contextlib.contextmanager
+def _no_exit() -> Iterator[None]:
+    """os._exit(0) would end the run as a success. A forked child may still call it."""
+    real_exit, process = os._exit, os.getpid()
+
+    def guarded_exit(status: int) -> NoReturn:
+        if os.getpid() == process:
+            raise _Exited(status)
+        real_exit(status)
+
+    os._exit = guarded_exit
+    try:
+        yield
+    finally:
+        os._exit = real_exit
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Evaluates the reference= of a case."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,19 +11,48 @@ from harness.core import dtypes
 from harness.core.errors import StageError
 from harness.core.outcome import Stage, Verdict
 from harness.ir.interface import Interface, adapt
+from harness.sources.guard import user_code
+from harness.sources.python_worker import PythonWorker
 from harness.sources.tracing.export import Export, output_paths
 
 
 def own_reference(
-    reference: Callable[..., Any], forward: Export, interface: Interface, inputs: Sequence[np.ndarray]
+    reference: Callable[..., Any],
+    forward: Export,
+    interface: Interface,
+    inputs: Sequence[np.ndarray],
+    worker: PythonWorker,
+    seconds: float,
 ) -> list[np.ndarray]:
+    """In a worker, where a native crash costs one case. What cannot be sent there, or raises there, runs here."""
     binding = forward.binding
-    copies = [array.copy() for array in inputs[: len(binding.leaves)]]  # it may sort in place
-    with binding.precision(), jax.default_device(jax.devices("cpu")[0]), np.errstate(all="ignore"):
-        leaves, tree = jax.tree.flatten(binding.call(copies, reference))
-    if tree != forward.out_tree:
-        message = f"wrong tree structure: the program returns {forward.out_tree}, and reference= returns {tree}"
-        raise StageError(Verdict.MISMATCH, Stage.NUMERICS, message)
+    with user_code(Stage.REFERENCE, seconds):
+        copies = [array.copy() for array in inputs[: len(binding.leaves)]]  # it may sort in place
+        call = binding.call(copies, lambda *arguments, **static: functools.partial(reference, *arguments, **static))
+    with binding.precision():
+        structure, leaves = worker.call(functools.partial(_flat_result, call), seconds) or (None, [])
+    with user_code(Stage.REFERENCE, seconds):
+        if structure != str(forward.out_tree):
+            with binding.precision():
+                leaves, tree = _evaluated(call)
+            if tree != forward.out_tree:
+                message = f"wrong tree structure: the program returns {forward.out_tree}, and reference= returns {tree}"
+                raise StageError(Verdict.MISMATCH, Stage.NUMERICS, message)
+        return _as_declared(leaves, forward.out_tree, interface)
+
+
+def _evaluated(call: Callable[[], Any]) -> tuple[list[Any], Any]:
+    with jax.default_device(jax.devices("cpu")[0]), np.errstate(all="ignore"):
+        return jax.tree.flatten(call())
+
+
+def _flat_result(call: Callable[[], Any]) -> tuple[str, list[Any]]:
+    """As it can come back from the worker, which has its own copies of the user's classes."""
+    leaves, tree = _evaluated(call)
+    return str(tree), [np.asarray(leaf) if hasattr(leaf, "dtype") else leaf for leaf in leaves]
+
+
+def _as_declared(leaves: Sequence[Any], tree: Any, interface: Interface) -> list[np.ndarray]:
     arrays = [adapt(leaf, declared.dtype) for leaf, declared in zip(leaves, interface.outputs, strict=True)]
     for path, array, declared in zip(output_paths(tree), arrays, interface.outputs, strict=True):
         if array.dtype != declared.dtype or not declared.admits(array.shape):

@@ -1,12 +1,15 @@
 """What every source makes: subjects, each of which can be exported into a trial."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from harness.core.outcome import Stage
 from harness.core.target import Target
 from harness.core.trial import Call, Refusal, Trial
 from harness.oracle.reference import Reference
+from harness.sources.python_worker import PythonWorker
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,7 @@ class Context:
     seed: int
     timeout: float
     reference: Reference
+    python: PythonWorker
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,21 @@ class Subject:
 
     def item_name(self, target: str) -> str:
         return f"{self.case}[{self.label}-{target}]" if self.label else f"{self.case}[{target}]"
+
+    def within(self, surroundings: Callable[[Stage], AbstractContextManager[object]]) -> "Subject":
+        """The same, with the user's code run inside a context, both for the export and for the calls."""
+
+        def export(context: Context) -> Draft:
+            with surroundings(Stage.EXPORT):
+                draft = self.export(context)
+
+            def calls() -> Sequence[Call]:
+                with surroundings(Stage.REFERENCE):
+                    return draft.calls()
+
+            return replace(draft, calls=calls)
+
+        return replace(self, export=export)
 
     def is_for(self, target: Target) -> bool:
         return self.devices is None or any(map(target.is_called, self.devices))
