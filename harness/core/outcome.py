@@ -62,6 +62,14 @@ class Outcome:
     causes: tuple[str, ...] = field(default=("harness.core.errors.StageError",), compare=False)  # for raises=
     artifact: Artifact | None = field(default=None, compare=False, repr=False)  # if it was compiled alone
     timings: Mapping[int, Figures] = field(default_factory=dict, compare=False)  # by call
+    resolution: float | None = None  # if the outputs agreed: the error that was allowed, relative to their size
+    weak: bool = False  # whether a pass shows little
+    agreed: tuple["Outcome", ...] = field(default=(), compare=False, repr=False)  # each call that did, on its own
+
+    @property
+    def has_agreed(self) -> bool:
+        """Whether the outputs were within their bounds: a pass, or a skip for want of evidence."""
+        return self.resolution is not None
 
     @property
     def signature(self) -> str:

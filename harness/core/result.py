@@ -8,7 +8,7 @@ from harness.core.config import DEFAULT_CONFIG, target_name
 from harness.core.outcome import Outcome, Stage, Verdict
 
 RESULT_FORMAT = 1
-_FROM_THE_OUTCOME = ("verdict", "stage", "message", "hints", "rewrites", "margin")
+_FROM_THE_OUTCOME = ("verdict", "stage", "message", "hints", "rewrites", "margin", "resolution", "weak")
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,7 @@ class Call:
     unmeasured: str | None = None  # why the allowances cannot be measured
     donated: tuple[int, ...] | None = None  # the inputs that may be overwritten; None: as the module says
     history: tuple[History, int] | None = None  # and this call's step in it
+    overall: Allowances | None = None  # beside `allowed`: the bounds on each output's error as a whole
 
 
 @dataclass(frozen=True)

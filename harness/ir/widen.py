@@ -27,6 +27,7 @@ _LARGEST_REDUCED_ARGUMENT = 1024.0
 # No specification bounds an approximation's error. These are the classes that docs/numerics.md states.
 _APPROXIMATION_UNITS = 8
 _OTHER_UNITS = {"divide": 2, "sqrt": 2, "atan2": 32}
+_TAKE_AN_ANGLE = {"log", "log_plus_one", "power"}  # of a complex number, with atan2 and its error
 # What these mean depends on the width of the type, so they keep it.
 _NARROW = {"constant", "bitcast_convert", "custom_call", "rng", "rng_bit_generator", "iota"}
 _LINEAR_ALGEBRA = {"cholesky", "triangular_solve"}
@@ -119,6 +120,8 @@ def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | No
                 operand = noise.relative(operand, 2 * precision.unit)
             elif precision and noise and position == 0 and kind in _REDUCE_THEIR_ARGUMENT:
                 unit = min(precision.unit, _F32.unit)
+                if kind == "power" and rounding.is_complex(operand):
+                    unit *= _OTHER_UNITS["atan2"]
                 least = math.pi if kind in _PERIODIC else 0
                 size = rounding.clamped_size(operand, least, _LARGEST_REDUCED_ARGUMENT)
                 operand = noise.absolute(operand, rounding.scaled(size, unit))
@@ -178,9 +181,9 @@ def _error_model(operation: Any, precision: Precision, noise: Noise, is_linear_a
         if kind in _ROUNDED_ONCE:
             return noise.rounded(value, precision)
         if kind in _APPROXIMATED:
-            return noise.rounded(
-                value, precision, 1 if precision.is_half else _OTHER_UNITS.get(kind, _APPROXIMATION_UNITS)
-            )
+            like = "atan2" if kind in _TAKE_AN_ANGLE and rounding.is_complex(value) else kind
+            units = 1 if precision.is_half else _OTHER_UNITS.get(like, _APPROXIMATION_UNITS)
+            return noise.rounded(value, precision, units)
         return value
 
     return with_error

@@ -1,24 +1,37 @@
-"""Compares outputs with a reference, element by element. docs/numerics.md gives the reasoning."""
+"""Compares outputs with a reference, element by element and as a whole. docs/numerics.md gives the reasoning."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from harness.core import dtypes
-from harness.core.trial import Allowances, Arrays
+from harness.core.trial import Arrays
 
 JAX_ERROR_FACTOR = 2.0
 SPREAD_FACTOR = 4.0
+# How many times the imitated error an output may have as a whole. At √3 every error is at its largest. That is enough
+# for narrow types, which only round. Wider ones also show the bias of approximations, which adds up faster than noise.
+OVERALL_FACTOR, NARROW_OVERALL_FACTOR = 3.0, 1.75
+_FEWEST_FOR_OVERALL = 16
+
+
+class Bound(NamedTuple):
+    """How far off one output may be."""
+
+    allowed: np.ndarray | None  # for each element; None is exact
+    overall: np.ndarray | None = None  # the errors over these must have a root mean square of at most 1
 
 
 @dataclass(frozen=True)
 class Agreement:
     problem: str | None = None
     margin: float = 0.0  # the worst error as a fraction of what is allowed; above 1 fails
+    bounds: Sequence[Bound] = field(default=(), compare=False)  # the narrowest that each output is within
 
 
-def _magnitude(array: np.ndarray) -> np.ndarray:
+def magnitude(array: np.ndarray) -> np.ndarray:
     """Absolute values in float64. What is not finite counts as 0, so it never widens a tolerance."""
     with np.errstate(all="ignore"):
         return np.nan_to_num(np.abs(dtypes.widened(array)), nan=0.0, posinf=0.0)
@@ -36,21 +49,34 @@ def stated_allowance(expected: np.ndarray, rtol: float | None = None, atol: floa
     if atol is None:
         # XLA flushes subnormal results to zero, except those of f16.
         atol = float(info.smallest_subnormal if expected.dtype == np.float16 else info.smallest_normal)
-    return np.asarray(atol + rtol * _magnitude(expected))
+    return np.asarray(atol + rtol * magnitude(expected))
 
 
-def measured_allowance(
-    expected: np.ndarray, jax_value: np.ndarray, exact: np.ndarray, spread: np.ndarray
-) -> np.ndarray | None:
-    """The floor, plus multiples of JAX's own error and of how far other roundings move each element."""
+def measured_bound(
+    expected: np.ndarray, jax_value: np.ndarray, exact: np.ndarray, spread: np.ndarray, run_sizes: np.ndarray
+) -> Bound:
+    """The floor, plus multiples of JAX's own error and of how far other roundings move each element.
+
+    `run_sizes` has the root mean square of each imitated run's errors, as a fraction of the spread.
+    """
     floor = stated_allowance(expected)
     if floor is None:
-        return None
+        return Bound(None)
     with np.errstate(all="ignore"):
-        own_error = _magnitude(np.asarray(dtypes.widened(jax_value) - exact))
+        own_error = magnitude(np.asarray(dtypes.widened(jax_value) - exact))
         if dtypes.is_tiny_float(expected.dtype):  # these are whole steps, and had their margin before the rounding
-            return np.asarray(np.maximum(own_error, spread))
-        return floor + _magnitude(np.asarray(JAX_ERROR_FACTOR * own_error + SPREAD_FACTOR * spread))
+            return Bound(np.asarray(np.maximum(own_error, spread)))
+        own_error = JAX_ERROR_FACTOR * own_error
+        allowed = floor + magnitude(np.asarray(own_error + SPREAD_FACTOR * spread))
+        # Zeros, NaN and infinity are right to the bit, and would hide the errors of the rest.
+        counts = np.isfinite(expected) & (allowed > stated_allowance(np.zeros((), expected.dtype)))
+        if counts.sum() < _FEWEST_FOR_OVERALL:
+            return Bound(allowed)
+        # Errors with a common cause do not average out. The runs then differ, and this nears SPREAD_FACTOR.
+        usual = OVERALL_FACTOR if expected.dtype.itemsize >= 4 else NARROW_OVERALL_FACTOR
+        factor = usual * run_sizes.mean() + SPREAD_FACTOR * (run_sizes.max() - run_sizes.mean())
+        overall = np.hypot(floor, magnitude(np.hypot(own_error, factor * spread)))
+    return Bound(allowed, np.where(counts, overall, np.inf))
 
 
 def error_ratio(actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
@@ -66,33 +92,62 @@ def error_ratio(actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | 
     return np.where(same, 0.0, np.where(np.isfinite(ratio), ratio, np.inf))
 
 
-def compare_array(path: str, actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Agreement:
+def overall_ratio(actual: np.ndarray, expected: np.ndarray, overall: np.ndarray | None) -> float:
+    """The error as a whole, as a fraction of what is allowed. An element whose bound is infinite does not count."""
+    if overall is None:
+        return 0.0
+    with np.errstate(over="ignore"):
+        return float(np.sqrt(np.mean(error_ratio(actual, expected, overall)[np.isfinite(overall)] ** 2)))
+
+
+def compare_array(
+    path: str, actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None, overall: np.ndarray | None = None
+) -> Agreement:
     title = f"{path} {dtypes.describe(expected.dtype, expected.shape)}"
     if not _same_type(actual, expected):
         what = "shape" if actual.shape != expected.shape else "dtype"
         return Agreement(f"{title}: wrong {what}, got {dtypes.describe(actual.dtype, actual.shape)}", np.inf)
     ratio = error_ratio(actual, expected, allowed)
     margin = float(ratio.max(initial=0.0))
-    if margin <= 1:
-        return Agreement(None, margin)
+    if margin > 1:
+        return Agreement(f"{title}: {_differences(actual, expected, allowed, ratio)}", margin)
+    together = overall_ratio(actual, expected, overall)
+    if together <= 1:
+        return Agreement(None, max(margin, together))
+    return Agreement(
+        f"{title}: {_differences(actual, expected, overall, error_ratio(actual, expected, overall))}\n"
+        f"one of them alone could be rounding, but the error as a whole is {together:.2f} times what is allowed",
+        together,
+    )
+
+
+def _differences(actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None, ratio: np.ndarray) -> str:
     worst = np.unravel_index(ratio.argmax(), ratio.shape)
     bound = "must be equal" if allowed is None else f"allowed ±{float(allowed[worst]):.2g}"
     if allowed is not None and not (np.isfinite(actual[worst]) and np.isfinite(expected[worst])):
         bound = "NaN and infinity must be in the same places"
-    return Agreement(
-        f"{title}: {int((ratio > 1).sum())} of {ratio.size} elements differ\n"
-        f"worst at ({','.join(map(str, worst))}): got {actual[worst]!s}, expected {expected[worst]!s} ({bound})",
-        margin,
+    return (
+        f"{int((ratio > 1).sum())} of {ratio.size} elements differ\n"
+        f"worst at ({','.join(map(str, worst))}): got {actual[worst]!s}, expected {expected[worst]!s} ({bound})"
     )
 
 
-def compare_outputs(paths: Sequence[str], actual: Arrays, expected: Arrays, allowances: Allowances) -> Agreement:
+def compare_outputs(
+    paths: Sequence[str], actual: Arrays, expected: Arrays, ever_wider: Iterable[Sequence[Bound]]
+) -> Agreement:
+    """Each output gets the first of its bounds that it is within. Wider ones are asked for only if one is not."""
     if len(actual) != len(expected):
         return Agreement(f"got {len(actual)} outputs, expected {len(expected)}", np.inf)
-    each = [compare_array(*row) for row in zip(paths, actual, expected, allowances, strict=True)]
-    problems = [agreement.problem for agreement in each if agreement.problem]
+    found: dict[int, tuple[Agreement, Bound]] = {}
+    wrong = list(range(len(paths)))
+    for bounds in ever_wider:
+        found |= {i: (compare_array(paths[i], actual[i], expected[i], *bounds[i]), bounds[i]) for i in wrong}
+        if not (wrong := [i for i in wrong if found[i][0].problem]):
+            break
+    problems = [str(found[i][0].problem) for i in wrong]
     shown = problems[:3] + ([f"and {len(problems) - 3} more outputs"] if len(problems) > 3 else [])
-    return Agreement("\n".join(shown) or None, max((agreement.margin for agreement in each), default=0.0))
+    margin = max((agreement.margin for agreement, _ in found.values()), default=0.0)
+    return Agreement("\n".join(shown) or None, margin, [bound for _, bound in found.values()])
 
 
 def _same_type(actual: np.ndarray, expected: np.ndarray) -> bool:

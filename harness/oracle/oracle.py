@@ -1,6 +1,6 @@
 """Works out what a trial's calls leave open, once for all targets, and compares outputs with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -10,9 +10,9 @@ import numpy as np
 from harness.core import dtypes
 from harness.core.errors import StageError, UsageError
 from harness.core.outcome import Outcome, Stage, Verdict
-from harness.core.trial import Allowances, Ambiguity, Arrays, Call, Form, Trial
+from harness.core.trial import Ambiguity, Arrays, Call, Form, Trial
 from harness.oracle.forms import in_form
-from harness.oracle.numerics import Agreement, compare_outputs, stated_allowance
+from harness.oracle.numerics import Agreement, Bound, compare_outputs, stated_allowance
 from harness.oracle.reference import Reference
 
 Value = TypeVar("Value")
@@ -31,29 +31,30 @@ class Oracle:
         return (*call.expected, *in_form(call, self._evaluated(trial, call))[len(call.expected) :])
 
     def compare(self, trial: Trial, call: Call, outputs: Arrays) -> Agreement:
-        """Measuring is costly, so it is done only for outputs that are not within the floor."""
         actual, expected = in_form(call, outputs), self.expected(trial, call)
-        agreement = compare_outputs(call.paths, actual, expected, self._floors(trial, call))
-        if agreement.problem and self._can_be_wider(trial, call):
-            return compare_outputs(call.paths, actual, expected, self.allowances(trial, call))
-        return agreement
+        return compare_outputs(call.paths, actual, expected, self._ever_wider(trial, call))
 
-    def allowances(self, trial: Trial, call: Call) -> Allowances:
+    def _ever_wider(self, trial: Trial, call: Call) -> Iterator[Sequence[Bound]]:
+        """A pass shows more the narrower its bound, and measuring is costly, so that comes last."""
+        floors = self._floors(trial, call)
+        if (call.allowed or call.stated) and trial.tolerance == (None, None):
+            yield list(map(_within_the_floor, floors, self.expected(trial, call)))
+        yield floors
+        if self._can_be_wider(trial, call):
+            yield self.bounds(trial, call)
+
+    def bounds(self, trial: Trial, call: Call) -> Sequence[Bound]:
         if not self._can_be_wider(trial, call):
             return self._floors(trial, call)
         if call.unmeasured:
             raise StageError(Verdict.ERROR, Stage.REFERENCE, call.unmeasured)
         if call.history:
             history, step = call.history
-            return self._once(history, "allowed", lambda: self.reference.history_allowances(history, trial.timeout))[
-                step
-            ]
-        measured = self._once(call, "allowed", lambda: self._measured(trial, call))
+            return self._once(history, "bounds", lambda: self.reference.history_bounds(history, trial.timeout))[step]
+        measured = self._once(call, "bounds", lambda: self._measured(trial, call))
         if call.stated is None:
             return measured
-        # Exact where the file says so. Elsewhere the file's bound, or ours if rounding alone can exceed that.
-        pairs = zip(call.stated, measured, strict=True)
-        return [stated if stated is None or ours is None else np.maximum(stated, ours) for stated, ours in pairs]
+        return [_at_least(stated, ours) for stated, ours in zip(call.stated, measured, strict=True)]
 
     def donated(self, trial: Trial, call: Call) -> tuple[int, ...]:
         if call.donated is not None or not ("tf.aliasing_output" in trial.module or "buffer_donor" in trial.module):
@@ -77,27 +78,28 @@ class Oracle:
         return replace(trial, calls=filled, doubt=doubt, ambiguity=Ambiguity.MISMATCH)
 
     def _settled_call(self, trial: Trial, call: Call, measure: bool) -> Call:
-        expected, allowed, unmeasured = tuple(self.expected(trial, call)), self._floors(trial, call), call.unmeasured
+        expected, bounds, unmeasured = tuple(self.expected(trial, call)), self._floors(trial, call), call.unmeasured
         try:
-            allowed = self.allowances(trial, call) if measure else allowed
+            bounds = self.bounds(trial, call) if measure else bounds
         except StageError as error:
             unmeasured = error.outcome.message
         return replace(
             call,
             expected=expected,
-            allowed=allowed,
+            allowed=[each.allowed for each in bounds],
+            overall=[each.overall for each in bounds],
             unmeasured=unmeasured,
             donated=self.donated(trial, call),
             history=None,
         )
 
-    def _floors(self, trial: Trial, call: Call) -> Allowances:
-        """No wider than the allowances, and at hand."""
+    def _floors(self, trial: Trial, call: Call) -> Sequence[Bound]:
+        """No wider than the bounds, and at hand."""
         if given := call.allowed or call.stated:
-            return given
+            return list(map(Bound, given, call.overall or [None] * len(given)))
         if call.form is Form.SELECTED:
-            return [None] * len(call.paths)
-        return [stated_allowance(value, *trial.tolerance) for value in self.expected(trial, call)]
+            return [Bound(None)] * len(call.paths)
+        return [Bound(stated_allowance(value, *trial.tolerance)) for value in self.expected(trial, call)]
 
     def _can_be_wider(self, trial: Trial, call: Call) -> bool:
         if call.allowed is not None:
@@ -108,9 +110,9 @@ class Oracle:
             return any(bound is not None for bound in call.stated)
         return any(dtypes.is_inexact(value.dtype) for value in self.expected(trial, call))
 
-    def _measured(self, trial: Trial, call: Call) -> Allowances:
+    def _measured(self, trial: Trial, call: Call) -> Sequence[Bound]:
         expected, own = self.expected(trial, call), self._evaluated(trial, call)
-        return self.reference.allowances(self.module(trial, call), call.inputs, expected, own, trial.timeout)
+        return self.reference.bounds(self.module(trial, call), call.inputs, expected, own, trial.timeout)
 
     def _evaluated(self, trial: Trial, call: Call) -> Arrays:
         return self._once(
@@ -132,6 +134,19 @@ class Oracle:
         if isinstance(answers[question], Outcome):
             raise StageError.of(answers[question])
         return answers[question]
+
+
+def _within_the_floor(bound: Bound, expected: np.ndarray) -> Bound:
+    floor = stated_allowance(expected)
+    return bound if bound.allowed is None or floor is None else Bound(np.asarray(np.minimum(bound.allowed, floor)))
+
+
+def _at_least(stated: np.ndarray | None, ours: Bound) -> Bound:
+    """Exact where a test file says so. Elsewhere the file's bound, or ours if rounding alone can exceed that."""
+    if stated is None or ours.allowed is None:
+        return Bound(stated)
+    overall = None if ours.overall is None else np.maximum(stated, ours.overall)
+    return Bound(np.asarray(np.maximum(stated, ours.allowed)), overall)
 
 
 def static_module(module: str, inputs: Arrays) -> str:

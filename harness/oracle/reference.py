@@ -13,14 +13,13 @@ from harness.backends.process.child import Limits
 from harness.backends.process.worker import Worker
 from harness.core.machine import host_cpu
 from harness.core.outcome import Stage
-from harness.core.trial import Allowances, Arrays, History
-from harness.oracle.numerics import measured_allowance
+from harness.core.trial import Arrays, History
+from harness.oracle.numerics import Bound, measured_bound
 
 # The case timeout is meant for the backend. JAX's first trace alone can take longer than a tight one.
 LEAST_JAX_SECONDS = 20.0
 
 _REQUESTS_PER_WORKER = 600  # XLA keeps some memory from every compile
-_LARGEST_CACHED_INPUT = 2**22
 
 
 @functools.cache
@@ -50,32 +49,30 @@ class Reference:
     def evaluate(self, module: str, inputs: Arrays, timeout: float | None = None) -> list[np.ndarray]:
         return self._ask("evaluate", module, inputs, timeout)
 
-    def allowances(
+    def bounds(
         self, module: str, inputs: Arrays, expected: Arrays, jax_outputs: Arrays, timeout: float | None
-    ) -> Allowances:
+    ) -> list[Bound]:
         """The width comes from the program alone, so a reference that disagrees with JAX cannot widen it."""
-        exact, spreads = self._ask("evaluate_wide", module, inputs, timeout)
+        measured = self._ask("evaluate_wide", module, inputs, timeout)
         return [
-            measured_allowance(wanted, *evidence) if wanted.shape == evidence[0].shape else None
-            for wanted, *evidence in zip(expected, jax_outputs, exact, spreads, strict=True)
+            measured_bound(wanted, own, *each) if wanted.shape == own.shape else Bound(None)
+            for wanted, own, each in zip(expected, jax_outputs, measured, strict=True)
         ]
 
-    def history_allowances(self, history: History, timeout: float | None) -> list[Allowances]:
+    def history_bounds(self, history: History, timeout: float | None) -> list[list[Bound]]:
         """For the results of each step."""
         program = {"texts": history.modules, "calls": history.steps}
-        evidence = zip(*self._ask("evaluate_wide_history", program, history.values, timeout), strict=True)
-        return [[measured_allowance(own, own, *next(evidence)) for own in results] for results in history.results]
+        measured = iter(self._ask("evaluate_wide_history", program, history.values, timeout))
+        return [[measured_bound(own, own, *next(measured)) for own in results] for results in history.results]
 
     def _ask(self, method: str, module: Any, inputs: Arrays, timeout: float | None) -> Any:
-        is_small = sum(array.nbytes for array in inputs) <= _LARGEST_CACHED_INPUT
-        key = content_key(_identity(method), method, module, list(inputs)) if is_small else None
-        if key and (answer := self._cache.get(key)) is not None:
+        key = content_key(_identity(method), method, module, list(inputs))
+        if (answer := self._cache.get(key)) is not None:
             return answer
         self._requests += 1
         if self._requests % _REQUESTS_PER_WORKER == 0:
             self.close()
         limits = replace(self._limits, seconds=max(timeout or self._limits.seconds, LEAST_JAX_SECONDS))
         answer = self._worker.ask(method, Stage.REFERENCE, limits, module=module, inputs=list(inputs))
-        if key:
-            self._cache.put(key, answer)
+        self._cache.put(key, answer)
         return answer

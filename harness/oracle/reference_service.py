@@ -13,6 +13,7 @@ from harness.ir import xla
 from harness.ir.widen import widen
 
 _SAMPLES = 16
+_MOST_WATCHED = 4096
 
 
 @functools.lru_cache(maxsize=4)
@@ -25,7 +26,7 @@ class ReferenceService:
         return _compiled(module)(inputs)
 
     def evaluate_wide(self, module: str, inputs: list[np.ndarray]) -> list[list[np.ndarray]]:
-        """The outputs in float64, and for each element the furthest that imitated rounding moved it."""
+        """For each output, what numerics.measured_bound takes: its value in float64, and its imitated errors."""
         executable = _compiled(module, wide=True)
         wide = [jax.device_put(dtypes.widened(each)) for each in inputs]
         return _with_spreads(lambda *noise: executable([*wide, *noise]))
@@ -51,18 +52,39 @@ class ReferenceService:
         return _with_spreads(replay)
 
 
+class _Errors:
+    """Those that imitated rounding causes in one output, over all runs."""
+
+    def __init__(self, exact: np.ndarray) -> None:
+        self._exact, self._spread = exact, np.zeros(exact.shape)
+        # Every run's errors in full could outgrow the memory.
+        self._watched = np.random.default_rng(0).choice(exact.size, min(exact.size, _MOST_WATCHED), replace=False)
+        self._runs: list[np.ndarray] = []
+
+    def add(self, noisy: np.ndarray) -> None:
+        if dtypes.is_inexact(noisy.dtype):
+            with np.errstate(all="ignore"):
+                error = np.asarray(np.nan_to_num(np.abs(noisy - self._exact), nan=0, posinf=0))
+            np.maximum(self._spread, error, out=self._spread)
+            self._runs.append(error.flat[self._watched])
+
+    def summary(self) -> list[np.ndarray]:
+        """The exact value, the furthest that each element moved, and the size of each run's errors beside that."""
+        spread = self._spread.flat[self._watched]
+        if not spread.any():
+            return [self._exact, self._spread, np.ones(1)]
+        shares = np.array(self._runs)[:, spread > 0] / spread[spread > 0]
+        return [self._exact, self._spread, np.sqrt(np.mean(shares**2, axis=1))]
+
+
 def _with_spreads(run: Callable[[Any, Any], list[np.ndarray]]) -> list[list[np.ndarray]]:
     """`run` takes the seed and the strength of the noise."""
-    exact = run(np.uint64(1), np.float64(0))
-    spreads = [np.zeros(value.shape) for value in exact]
+    outputs = [_Errors(exact) for exact in run(np.uint64(1), np.float64(0))]
     for sample in range(_SAMPLES):
         seed = np.uint64(np.random.default_rng(sample).integers(2**59) * _SAMPLES + sample)
-        noisy = run(seed, np.float64(1))
-        for spread, value, moved in zip(spreads, exact, noisy, strict=True):
-            if dtypes.is_inexact(value.dtype):
-                with np.errstate(all="ignore"):
-                    np.maximum(spread, np.nan_to_num(np.abs(moved - value), nan=0, posinf=0), out=spread)
-    return [exact, spreads]
+        for errors, noisy in zip(outputs, run(seed, np.float64(1)), strict=True):
+            errors.add(noisy)
+    return [errors.summary() for errors in outputs]
 
 
 if __name__ == "__main__":

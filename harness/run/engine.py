@@ -56,7 +56,7 @@ class Engine:
         try:
             # Only a success counts from a batch. Whatever fails there is compiled alone and tried again.
             shared = None if stopwatch else self._batches.share(compiled.trial, compiled.target)
-            if not (shared and (outcome := execution.run(shared)).verdict.is_success):
+            if not (shared and ((outcome := execution.run(shared)).verdict.is_success or outcome.has_agreed)):
                 module, phases = compiled.trial.module, {each.phase for each in patterns} - {EXPORTED}
                 artifact = trial.artifact or self._builder.build(module, compiled.target, limits, phases, stopwatch)
                 _check_patterns(patterns, artifact.ir)
@@ -134,7 +134,9 @@ def _against(refusal: Refusal | None, outcome: Outcome, target: Target) -> Outco
     """The outcome as a case with raises= sees it."""
     if refusal and refusal.is_met_by(outcome):
         message = "refused as expected: " + outcome.message.partition("\n")[0]
-        return Outcome(Verdict.PASS if target.present else Verdict.SKIPPED, outcome.stage, message)
-    if refusal and outcome.verdict is Verdict.PASS:
+        if not target.present:
+            return Outcome(Verdict.SKIPPED, outcome.stage, message)
+        return Outcome(Verdict.PASS, outcome.stage, message, resolution=0.0)
+    if refusal and outcome.has_agreed:
         return Outcome(Verdict.MISMATCH, Stage.NUMERICS, "raises= expects a refusal, and the program ran")
     return outcome

@@ -12,6 +12,7 @@ from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
 from harness.core.trial import Call, Trial
+from harness.oracle.evidence import Evidence, evidence_of, passed
 from harness.oracle.oracle import Oracle
 
 _PASSES_TO_CLEAR_A_FAILURE = 3
@@ -24,6 +25,7 @@ class Execution:
         self._backend, self._oracle, self._trial, self._target, self._limits = backend, oracle, trial, target, limits
         self._host = backend.host(target)
         self._instance: Instance | None = None
+        self._evidence: list[Evidence] = []
 
     def run_and_confirm(self, artifact: Artifact) -> Outcome:
         """An earlier program may have corrupted the worker, so only a failure in a fresh one counts."""
@@ -47,19 +49,21 @@ class Execution:
             return Outcome(Verdict.COMPILED, Stage.COMPILE, "there are no expected values to check a run against")
         # First, so that a program which is at fault itself, as one that never ends, is not laid on the backend.
         elements = sum(value.size for call in trial.calls for value in self._oracle.expected(trial, call))
-        self._instance, margin, spoiled = None, 0.0, None
+        self._instance, self._evidence, spoiled = None, [], None
+        agreed: list[Outcome] = []
         for number, call in enumerate(trial.calls):
             outcome = self._call(artifact, call)
             if outcome.overwritten:  # a wrong result of a later call is the greater news
                 spoiled = spoiled or self._at_call(outcome, number)
-            elif outcome.verdict is not Verdict.PASS:
-                return self._failed(outcome, number)
-            margin = max(margin, outcome.margin or 0.0)
+            elif outcome.has_agreed:
+                agreed.append(outcome)
+            else:
+                return replace(self._failed(outcome, number), agreed=tuple(agreed))
         if spoiled:
             return spoiled
         if trial.needs_elements and not elements:
             return Outcome(Verdict.SKIPPED, Stage.NUMERICS, "it ran, but empty outputs are no evidence of support")
-        return Outcome(Verdict.PASS, Stage.NUMERICS, margin=margin)
+        return replace(passed(self._evidence, max(each.margin or 0.0 for each in agreed)), agreed=tuple(agreed))
 
     def _call(self, artifact: Artifact, call: Call) -> Outcome:
         try:
@@ -74,7 +78,9 @@ class Execution:
             return Outcome(Verdict.MISMATCH, Stage.NUMERICS, agreement.problem, actual=tuple(outputs))
         if overwritten := tuple(each for each in changed if each not in self._oracle.donated(self._trial, call)):
             return Outcome(Verdict.MISMATCH, Stage.NUMERICS, _overwriting(call, overwritten), overwritten=overwritten)
-        return Outcome(Verdict.PASS, Stage.NUMERICS, margin=agreement.margin)
+        evidence = list(evidence_of(call, self._oracle.expected(self._trial, call), agreement))
+        self._evidence += evidence
+        return passed(evidence, agreement.margin)
 
     def _failed(self, outcome: Outcome, number: int) -> Outcome:
         if outcome.verdict.is_failure:

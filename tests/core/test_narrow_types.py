@@ -77,7 +77,7 @@ def test_the_library_takes_and_returns_them():
 def allowed(engine, target, function, *arguments):
     (subject,) = declared_subjects("f", case(*arguments)(function))
     trial = engine.trial(subject, target("cpu"))
-    return engine.oracle.allowances(trial, trial.calls[0])
+    return [bound.allowed for bound in engine.oracle.bounds(trial, trial.calls[0])]
 
 
 def test_a_conversion_or_one_operation_has_no_slack(engine, target):

@@ -13,7 +13,7 @@ from jax import lax
 
 from harness import bf16, c64, case, f16, f32, f64, i32
 from harness.core.declaration import DECLARATIONS
-from harness.oracle.numerics import compare_array, compare_outputs, stated_allowance
+from harness.oracle.numerics import Bound, compare_array, compare_outputs, stated_allowance
 from harness.sources.cases import case_subjects
 
 FLOATS = arrays.arrays(st.sampled_from([np.float16, np.float32, np.float64]), arrays.array_shapes(min_dims=0))
@@ -73,7 +73,7 @@ def first_call(engine, function, *arguments, **options):
 
 
 def compare_call(call, outputs):
-    return compare_outputs(call.paths, outputs, call.expected, call.allowed)
+    return compare_outputs(call.paths, outputs, call.expected, [list(map(Bound, call.allowed, call.overall))])
 
 
 # A program, its arguments, and the smallest relative error in its largest element that must be caught.
@@ -137,7 +137,7 @@ def test_a_stated_tolerance_replaces_the_measured_one(judge):
     def off(**tolerance):
         return judge(case(f32["4"], reference=lambda x: x * np.float32(2.002), **tolerance)(lambda x: x * 2)).verdict
 
-    assert (off(rtol=2e-3), off(rtol=5e-4), off(atol=1)) == ("pass", "mismatch", "pass")
+    assert (off(rtol=2e-3), off(rtol=5e-4), off(atol=0.1)) == ("pass", "mismatch", "pass")
 
 
 @pytest.mark.parametrize(

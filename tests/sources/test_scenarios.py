@@ -71,7 +71,7 @@ def test_other_roundings_of_the_same_history_are_allowed(engine, trial):
         for call in updates:
             value = step(value, call.inputs[0])
         assert engine.oracle.compare(trial, mean, [value.astype(np.float32)]).problem is None
-    assert (mean.allowances()[0] < 1e-5).all()
+    assert (engine.oracle.bounds(trial, mean)[0].allowed < 1e-5).all()
 
 
 def fails_its_own_assertion(program):

@@ -9,9 +9,11 @@ import numpy as np
 from harness.core import dtypes
 from harness.core.packing import packed_size
 
+BOUNDS = ("allowed", "overall")
+
 
 def checker_module(outputs: Sequence[Mapping[str, Any]]) -> str:
-    """@checkN(actual, expected[, allowed]) returns how many elements of output N are wrong."""
+    """@checkN(actual, expected[, allowed[, overall]]) counts the wrong elements of output N; a wrong whole is one."""
     return "".join(_function(number, output) for number, output in enumerate(outputs) if is_checked(output))
 
 
@@ -35,7 +37,9 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
         return f"tensor<{''.join(f'{size}x' for size in shape)}{of}>"
 
     given, wide, flags = tensor(element), tensor("f64"), tensor("i1")
-    parameters = f"%actual: {given}, %expected: {given}" + (f", %allowed: {wide}" if "allowed" in output else "")
+    parameters = f"%actual: {given}, %expected: {given}" + "".join(
+        f", %{kind}: {wide}" for kind in BOUNDS if kind in output
+    )
 
     def close(part: str, of: str) -> list[str]:
         """Equal, or both NaN, or within the allowance."""
@@ -68,6 +72,30 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
             f"%{part}_right = stablehlo.or %{part}_same, %{part}_near : {flags}",
         ]
 
+    def total(name: str, of: str, zero: str) -> str:
+        types = f"({tensor(of)}, tensor<{of}>) -> tensor<{of}>"
+        body = f"applies stablehlo.add across dimensions = {list(range(len(shape)))}"
+        return f"%{name}_sum = stablehlo.reduce(%{name} init: {zero}) {body} : {types}"
+
+    def too_far_overall() -> list[str]:
+        """Whether the squares of error / overall add up to more than the number of elements that count."""
+        first, last = ("real", "imag") if element.startswith("complex") else ("convert", "convert")
+        return [
+            f"%error = stablehlo.maximum %{first}_error, %{last}_error : {wide}",
+            f"%share = stablehlo.divide %error, %overall : {wide}",
+            f"%square = stablehlo.multiply %share, %share : {wide}",
+            f"%one = stablehlo.constant dense<1.0> : {wide}",
+            f"%none = stablehlo.constant dense<0.0> : {wide}",
+            f"%over = stablehlo.subtract %square, %one : {wide}",
+            f"%counts = stablehlo.is_finite %overall : ({wide}) -> {flags}",
+            f"%excess = stablehlo.select %counts, %over, %none : {flags}, {wide}",
+            "%even = stablehlo.constant dense<0.0> : tensor<f64>",
+            total("excess", "f64", "%even"),
+            "%too_far = stablehlo.compare GT, %excess_sum, %even : (tensor<f64>, tensor<f64>) -> tensor<i1>",
+            "%whole = stablehlo.convert %too_far : (tensor<i1>) -> tensor<i32>",
+            "%count = stablehlo.maximum %ones_sum, %whole : tensor<i32>",
+        ]
+
     is_inexact = dtypes.is_inexact(dtype) and dtypes.bits(dtype) >= 8
     if not is_inexact:
         body = [f"%right = stablehlo.compare EQ, %actual, %expected : ({given}, {given}) -> {flags}"]
@@ -93,9 +121,9 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
         f"%wrong = stablehlo.not %right : {flags}",
         f"%ones = stablehlo.convert %wrong : ({flags}) -> {tensor('i32')}",
         "%zero = stablehlo.constant dense<0> : tensor<i32>",
-        f"%count = stablehlo.reduce(%ones init: %zero) applies stablehlo.add across dimensions = "
-        f"{list(range(len(shape)))} : ({tensor('i32')}, tensor<i32>) -> tensor<i32>",
-        "return %count : tensor<i32>",
+        total("ones", "i32", "%zero"),
+        *(too_far_overall() if "overall" in output else ()),
+        f"return {'%count' if 'overall' in output else '%ones_sum'} : tensor<i32>",
     ]
     return (
         f"func.func @check{number}({parameters}) -> tensor<i32> {{\n" + "".join(f"  {line}\n" for line in body) + "}\n"

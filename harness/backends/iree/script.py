@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from harness.backends.iree.checker import as_checked, checker_module, is_checked
+from harness.backends.iree.checker import BOUNDS, as_checked, checker_module, is_checked
 from harness.backends.iree.compiler import BASE_FLAGS, phase_files, phase_flags
 from harness.core import dtypes
 from harness.core.failure import Failure
@@ -134,7 +134,7 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
         if is_checked(output):
             check = ["iree-run-module", "--device=local-sync", "--module=out/check.vmfb", f"--function=check{i}"]
             check += [operand(as_checked(output["expected"]), got[i])]
-            check += [operand(as_checked(output[kind])) for kind in ("expected", "allowed") if kind in output]
+            check += [operand(as_checked(output[kind])) for kind in ("expected", *BOUNDS) if kind in output]
             wrong = f"mismatch: {output['path']} in {got[i]} differs from {output['expected']['file']}"
             ending = f"{shlex.quote(changed)} 3" if last["canonical"] else shlex.quote(wrong)
             yield f"{shlex.join(check)} --expected_output=i32=0 || fail {ending}"
