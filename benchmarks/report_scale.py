@@ -96,8 +96,8 @@ def main() -> int:
             update = _measure("-c", _UPDATE, folder)[1]
             print(f"{runs:4} {seconds:7.1f} {cpu:6.1f} {memory:8.0f} {size:14.2f} {update:23.1f}")
             costs.append(cpu / runs)
-    is_met = seconds < 60 and memory < 1000 and size < 2 and costs[1] <= costs[0]
-    print("under 60 s, 1 GB and 2 MB, and no worse than linear:", "yes" if is_met else "NO")
+    is_met = seconds < 10 and memory < 1000 and size < 2 and costs[1] <= costs[0]
+    print("under 10 s, 1 GB and 2 MB, and no worse than linear:", "yes" if is_met else "NO")
     return 0 if is_met else 1
 
 

@@ -5,10 +5,13 @@ from pathlib import Path
 
 from harness.core.benchmark import show_amount
 from harness.core.errors import UsageError
+from harness.core.machine import usable_cores
 from harness.report import csv_files, update_site
 from harness.report.site import Site
 from harness.report.tables import whole_runs
 from harness.store.pruning import prune
+
+_MOST_READERS = 3  # the process that folds the runs keeps up with no more
 
 
 def _whole(text: str) -> int:
@@ -37,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.prune is not None:
         runs, freed = prune(results, arguments.prune)
         print(f"pruned {runs} runs of their failure folders, which freed {show_amount('bytes', freed)}")
-    site = update_site(results, reuse=False)
+    site = update_site(results, reuse=False, readers=min(usable_cores(), _MOST_READERS))
     if arguments.markdown:
         write_markdown(arguments.markdown, site)
     # The site has already said which runs are skipped.

@@ -14,6 +14,7 @@ SUPERLINEAR_FROM = 1.1
 CLIFF_RATIO = 1.5
 
 _EXPONENTS = np.arange(10, 401, 2) / 100
+_MEDIAN_DEVIATION = 0.6745  # of a standard normal
 _LEAST_NOISE = 0.01  # no size's time is trusted beyond this fraction
 
 Samples = Mapping[float, Sequence[float]]
@@ -128,11 +129,9 @@ def _fit_curves(sizes: np.ndarray, times: np.ndarray, samples: Samples) -> _Curv
 
 
 def _variance_of_medians(samples: Samples) -> float:
-    spreads = [
-        stats.median_abs_deviation(np.log(times), scale="normal") ** 2 * np.pi / 2 / len(times)
-        for times in samples.values()
-    ]
-    return float(np.mean(spreads))
+    logs = [np.log(times) for times in samples.values()]
+    deviations = np.array([np.median(np.abs(each - np.median(each))) for each in logs]) / _MEDIAN_DEVIATION
+    return float(np.mean(deviations**2 * np.pi / 2 / [len(each) for each in logs]))
 
 
 def _find_cliffs(samples: Samples) -> list[Cliff]:
@@ -145,8 +144,9 @@ def _find_cliffs(samples: Samples) -> list[Cliff]:
         around = [samples[other] for other in neighbours(sizes, position)]
         usual = max(float(np.median(times)) for times in around)
         ratio = float(np.median(samples[size])) / usual
-        chance = stats.mannwhitneyu(samples[size], np.concatenate(around), alternative="greater").pvalue
-        if ratio >= CLIFF_RATIO and min(samples[size]) > usual and chance <= 1 - CONFIDENCE:
+        if ratio < CLIFF_RATIO or min(samples[size]) <= usual:
+            continue
+        if stats.mannwhitneyu(samples[size], np.concatenate(around), alternative="greater").pvalue <= 1 - CONFIDENCE:
             cliffs.append(Cliff(size, ratio))
     return sorted(cliffs, key=lambda cliff: -cliff.ratio)
 

@@ -160,7 +160,7 @@ def _noisy_changes(
         corrected = np.atleast_1d(stats.false_discovery_control(np.where(matters, uncorrected, 1)))
         found = [
             MetricChange(*pairs[at], float(ratios[at]), float(corrected[at]), bool(corrected[at] <= chances.level[at]))
-            for at in np.flatnonzero(matters)
+            for at in np.flatnonzero(matters).tolist()
         ]
         return sorted(found, key=lambda change: -abs(math.log(change.ratio)))
 

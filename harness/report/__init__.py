@@ -7,11 +7,14 @@ if TYPE_CHECKING:
     from harness.report.site import Site
 
 
-def update_site(results: Path, reuse: bool = True) -> "Site":
-    """With `reuse`, only what the new runs change is made again. The site is the same either way."""
+def update_site(results: Path, reuse: bool = True, readers: int = 1) -> "Site":
+    """With `reuse`, only what the new runs change is made again. The site is the same either way.
+
+    `readers` is how many processes may read a long history.
+    """
     from harness.report.site import build
 
-    return build(results, reuse)
+    return build(results, reuse, readers)
 
 
 def build_site(results: Path) -> Path:

@@ -1,13 +1,15 @@
 """What a page shows of one run's benchmarks, or of its shape advice."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.core.benchmark import Series
 from harness.report.drawing import Chart
 from harness.report.timings import Table, config_table, median_table, paired_table
 from harness.store.benchmarks import BASELINE_FILE, read_advice, read_benchmarks
 from harness.store.configs import baselines_of
-from harness.store.stored import read_facts
+from harness.store.stored import RunFacts, read_facts
 
 
 @dataclass
@@ -17,19 +19,22 @@ class BenchmarkView:
     problem: str = ""  # why there is nothing to show
 
 
-def benchmark_view(folder: Path, is_detailed: bool) -> BenchmarkView:
-    series, paired_with = read_benchmarks(folder), read_benchmarks(folder, BASELINE_FILE)
-    baselines = baselines_of(read_facts(folder))
+def timings_view(run: RunFacts, series: Sequence[Series]) -> BenchmarkView:
     tables = {
         "Configs side by side": config_table(series),
-        "This run against its baseline": paired_table(paired_with, series),
-        "Medians": median_table(series, baselines),
+        "This run against its baseline": paired_table(read_benchmarks(run.folder, BASELINE_FILE), series),
+        "Medians": median_table(series, baselines_of(run)),
     }
-    view = BenchmarkView({heading: table for heading, table in tables.items() if table})
-    if is_detailed:
+    return BenchmarkView({heading: table for heading, table in tables.items() if table})
+
+
+def benchmark_view(folder: Path, has_charts: bool) -> BenchmarkView:
+    run, series = read_facts(folder), read_benchmarks(folder)
+    view = timings_view(run, series)
+    if has_charts:
         from harness.report.charts import benchmark_charts
 
-        view.charts = list(benchmark_charts(series, paired_with, baselines))
+        view.charts = list(benchmark_charts(series, read_benchmarks(folder, BASELINE_FILE), baselines_of(run)))
     return view
 
 

@@ -18,7 +18,7 @@ from harness.report.steps import Step, exact_steps, noisy_steps
 from harness.report.summaries import BenchmarkNews, Listing, Slowdown, Summary, TargetTally
 from harness.report.tracks import Lane, follow
 from harness.store.benchmarks import read_benchmarks
-from harness.store.digests import Digest, TargetDigest, read_digest
+from harness.store.digests import Digest, TargetDigest
 from harness.store.gaps import gaps_in, unreported_cases
 
 DETAILED_RUNS = 5  # the newest runs get a matrix, charts, and a page for each failure
@@ -56,9 +56,7 @@ class Ledger(Struct):
     last_of_suite: dict[str, int] = {}
     last_benchmarked: int | None = None
 
-    def add(self, folder: Path) -> None:
-        """Changes nothing if the run cannot be read."""
-        digest, series = read_digest(folder), read_benchmarks(folder)
+    def add(self, digest: Digest, series: Sequence[Series]) -> None:
         setup, position, were_detailed = setup_of(digest.run), len(self.runs), self._detailed()
         devices = {each.device for each in digest.targets.values()} | {each.device for each in series}
         hardware = {device: self._number(device, setup.hardware.get(device, "")) for device in sorted(devices)}

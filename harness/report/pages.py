@@ -57,8 +57,10 @@ class Pages:
 
     def write(self, name: str, text: str) -> None:
         path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, text)
+        data = text.encode(errors="backslashreplace")
+        if not (path.is_file() and path.read_bytes() == data):  # replacing a file waits for the disk
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, data)
         self._written.append(name)
 
     def part(self, name: str, stamp: str, make: Callable[[], str | None]) -> str:

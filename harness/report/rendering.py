@@ -79,6 +79,7 @@ def _environment() -> jinja2.Environment:
         "cut": shortened,
         "by_name": functools.partial(sorted, key=by_name),
     }
+    environment.tests["plain_pass"] = lambda result: state_of(result) == "pass"
     return environment
 
 

@@ -4,6 +4,7 @@ import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from harness.core.config import DEFAULT_CONFIG
 from harness.core.outcome import Verdict
@@ -23,7 +24,7 @@ class MatrixRow:
     name: str
     cells: dict[str, Result] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def words(self) -> str:
         """What else a search should find the row by."""
         first = next(iter(self.cells.values()))
@@ -110,7 +111,9 @@ def _across_configs(results: Iterable[Result]) -> dict[tuple[str, str], dict[str
     return variants
 
 
-def config_splits(results: Iterable[Result]) -> list[ConfigSplit]:
+def config_splits(results: Sequence[Result]) -> list[ConfigSplit]:
+    if len({result.config for result in results}) < 2:
+        return []
     splits = [
         ConfigSplit(name, device, cells)
         for (name, device), cells in _across_configs(results).items()
@@ -119,8 +122,10 @@ def config_splits(results: Iterable[Result]) -> list[ConfigSplit]:
     return sorted(splits, key=lambda split: (in_natural_order(split.name), split.device))
 
 
-def needless_rewrites(results: Iterable[Result]) -> dict[str, int]:
+def needless_rewrites(results: Sequence[Result]) -> dict[str, int]:
     """The rewrites without which every case that used them passes too, with the number of those cases."""
+    if not any(result.rewrites for result in results):
+        return {}
     passes_without = defaultdict(list)
     for cells in _across_configs(results).values():
         for config, result in cells.items():
@@ -141,10 +146,12 @@ def _without_rewrites(config: str) -> str:
 def matrix(results: Iterable[Result]) -> list[MatrixRow]:
     rows: dict[str, MatrixRow] = {}
     for result in results:
-        name = without_target(result.id, result.target)
-        if name in rows and result.target in rows[name].cells:
-            name = f"{result.id} on {result.target}"
-        rows.setdefault(name, MatrixRow(name)).cells[result.target] = result
+        name = without_target(result.id, target := result.target)
+        if name in rows and target in rows[name].cells:
+            name = f"{result.id} on {target}"
+        if name not in rows:
+            rows[name] = MatrixRow(name)
+        rows[name].cells[target] = result
 
     def urgency(row: MatrixRow) -> int:
         return min(_URGENCY.get(state_of(result), 0) for result in row.cells.values())

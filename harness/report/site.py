@@ -20,6 +20,7 @@ from harness.report.ledger import TREND_METRICS, Ledger, Trend
 from harness.report.markdown import markdown_summary
 from harness.report.names import in_natural_order
 from harness.report.pages import Memory, Pages, open_pages, stamp_of
+from harness.report.reading import read_ahead, read_for_site
 from harness.report.rendering import asset, failure_page, render, run_page, trend_page
 from harness.report.summaries import Slowdown, key_of
 from harness.store.atomic import write_atomically
@@ -41,16 +42,15 @@ class Site:
     markdown: str
 
 
-def build(results: Path, reuse: bool) -> Site:
+def build(results: Path, reuse: bool, readers: int) -> Site:
     run_folders(results)  # refuses a wrong folder before anything is written into it
     try:
-        with open_pages(results, reuse) as pages:
-            with no_cycle_collection():  # reading makes millions of objects and no cycles
-                unlisted = _update_ledger(results, pages)
+        with open_pages(results, reuse) as pages, no_cycle_collection():  # millions of objects, and few cycles
+            unlisted, timings = _update_ledger(results, pages, readers)
             refusals = [*unlisted, *pages.memory.refusals]
             if not pages.memory.ledger.runs:
                 raise UsageError(f"{results} holds no run that can be read: " + "; ".join(text for text, _ in refusals))
-            markdown = _Builder(results, pages, [text for text, _ in refusals]).write_all()
+            markdown = _Builder(results, pages, [text for text, _ in refusals], timings).write_all()
     except OSError as error:
         raise UsageError(f"cannot write the report into {results}: {error.strerror or error}") from None
     damaged, refused = ([text for text, is_newer in refusals if is_newer is wanted] for wanted in (False, True))
@@ -66,8 +66,13 @@ def _run_stamp(folder: Path) -> str:
     return stamp_of(facts)
 
 
-def _update_ledger(results: Path, pages: Pages) -> list[tuple[str, bool]]:
-    """Adds the new runs, or starts again if an older one changed. Returns why any run could not be listed."""
+def _update_ledger(
+    results: Path, pages: Pages, readers: int
+) -> tuple[list[tuple[str, bool]], dict[str, BenchmarkView]]:
+    """Adds the new runs, or starts again if an older one changed.
+
+    Returns why any run could not be listed, and the timings of each new run by its id.
+    """
 
     def refusal(error: UsageError) -> tuple[str, bool]:
         return _told(error, results), isinstance(error, NewerFormat)
@@ -79,19 +84,23 @@ def _update_ledger(results: Path, pages: Pages) -> list[tuple[str, bool]]:
     if wanted[: len(pages.memory.stamps)] != pages.memory.stamps:
         pages.memory = Memory()
     memory = pages.memory
-    for folder in folders[len(memory.stamps) :]:
+    new, timings = folders[len(memory.stamps) :], {}
+    for folder, ahead in zip(new, read_ahead(new, readers), strict=True):
         try:
-            memory.ledger.add(folder)
+            reading = ahead or read_for_site(folder)
         except UsageError as error:
             memory.refusals.append(refusal(error))
+        else:
+            memory.ledger.add(reading.digest, reading.series)
+            timings[folder.name] = reading.timings
     memory.stamps = wanted
     memory.ledger.find_slowdowns(results / "runs")
-    return unlisted
+    return unlisted, timings
 
 
 class _Builder:
-    def __init__(self, results: Path, pages: Pages, warnings: list[str]) -> None:
-        self._results, self._pages, self._warnings = results, pages, warnings
+    def __init__(self, results: Path, pages: Pages, warnings: list[str], timings: dict[str, BenchmarkView]) -> None:
+        self._results, self._pages, self._warnings, self._timings = results, pages, warnings, timings
         self._ledger = pages.memory.ledger
         self._steps = self._ledger.steps()
         self._views: dict[int, dict[str, Any]] = {}
@@ -146,7 +155,7 @@ class _Builder:
         view |= {
             "stored": stored,
             "entries": entries,
-            "news": {key_of(entry) for entry in (*run.broken.entries, *run.fixed.entries)},
+            "new_ids": {entry.id for entry in (*run.broken.entries, *run.fixed.entries)},
             "evidence": {key_of(each): Evidence(stored, each) for each in results if each.verdict.is_failure},
             "rows": run_view.matrix(results),
             "groups": run_view.failure_groups(results),
@@ -219,10 +228,13 @@ class _Builder:
         return self._render("charts.html", page, position=position, view=view)
 
     def _benchmark_view(self, position: int) -> BenchmarkView:
+        run, has_charts = self._ledger.runs[position], self._ledger.is_detailed(position)
         try:
-            if self._ledger.runs[position].kind == "advice":
+            if run.kind == "advice":
                 return advice_view(self._folder(position))
-            return benchmark_view(self._folder(position), self._ledger.is_detailed(position))
+            if run.id in self._timings and not has_charts:
+                return self._timings.pop(run.id)
+            return benchmark_view(self._folder(position), has_charts)
         except UsageError as error:
             return BenchmarkView(problem=_told(error, self._results))
 

@@ -27,7 +27,7 @@ def median_lines(series: Iterable[Series], baselines: Mapping[str, str] | None =
 
 def config_lines(series: Iterable[Series]) -> list[str]:
     """Each config's times beside the first's. Empty for one config."""
-    return aligned(config_table(series), 3)
+    return aligned(config_table(list(series)), 3)
 
 
 def growth_lines(series: Sequence[Series]) -> list[str]:

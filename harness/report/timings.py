@@ -1,7 +1,7 @@
 """A run's timings as tables of text, which the terminal, Markdown and HTML all show."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from harness.core.benchmark import Series, show_amount
 from harness.report.names import benchmark_name, in_natural_order, without_file
@@ -57,22 +57,24 @@ def times_by_config(series: Iterable[Series]) -> dict[str, list[Series]]:
     return {config: [each for each in times if each.config == config] for config in configs}
 
 
-def config_table(series: Iterable[Series]) -> Table:
+def config_table(series: Sequence[Series]) -> Table:
     """Empty for a run of one config."""
-    sides = times_by_config(series)
-    if len(sides) < 2:
+    if len({each.config for each in series}) < 2:
         return []
+    sides = times_by_config(series)
     by_side = {config: {_measurement(each): each for each in own} for config, own in sides.items()}
     return _side_by_side(by_side, "device")
 
 
-def paired_table(baseline: Iterable[Series], own: Iterable[Series]) -> Table:
+def paired_table(baseline: Sequence[Series], own: Iterable[Series]) -> Table:
     """Both sides of a paired run, whether they differ or not. Empty if there is no baseline."""
+    if not baseline:
+        return []
     by_side = {
         side: {_measurement(each, each.target): each for each in series if each.metric in TIMES}
         for side, series in (("baseline", baseline), ("this run", own))
     }
-    return _side_by_side(by_side, "target") if by_side["baseline"] else []
+    return _side_by_side(by_side, "target")
 
 
 def _measurement(series: Series, place: str | None = None) -> tuple[str, str, str]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -22,7 +23,7 @@ class _Tags(msgspec.Struct, gc=False, frozen=True):
 class _Glance(msgspec.Struct, gc=False):
     """Enough of a line to tell a plain pass."""
 
-    format: int
+    format: Annotated[int, msgspec.Meta(ge=RESULT_FORMAT, le=RESULT_FORMAT)]
     id: str
     device: str
     verdict: Verdict
@@ -63,22 +64,23 @@ def read_digest(folder: Path) -> Digest:
 
 
 def _at_a_glance(run: StoredRun) -> Digest:
-    data = (run.folder / RESULTS_FILE).read_bytes()
-    glances = msgspec.json.Decoder(_Glance).decode_lines(data)
-    decode = msgspec.json.Decoder(Result).decode
+    glance_at, decode = msgspec.json.Decoder(_Glance).decode, msgspec.json.Decoder(Result).decode
     passes: dict[tuple[str, str], list[str]] = defaultdict(list)
-    others, passed, numerics = [], Verdict.PASS, Stage.NUMERICS  # an enum's members are slow to look up
-    for glance, line in zip(glances, data.rstrip().split(b"\n"), strict=True):
-        if glance.verdict is passed and glance.stage is numerics and not (glance.fixed or glance.weak):
-            passes[glance.device, glance.config].append(glance.id)
-        else:
-            others.append(decode(line))
+    others, suites = [], set()
+    passed, numerics = Verdict.PASS, Stage.NUMERICS  # an enum's members are slow to look up
+    with (run.folder / RESULTS_FILE).open("rb", buffering=2**16) as file:
+        for line in file:
+            glance = glance_at(line)
+            suites.add(glance.tags.suite)
+            if glance.verdict is passed and glance.stage is numerics and not (glance.fixed or glance.weak):
+                passes[glance.device, glance.config].append(glance.id)
+            else:
+                others.append(decode(line))
     targets = {target_name(device, config): TargetDigest(device, ids) for (device, config), ids in passes.items()}
     targets = _by_target(targets, others)
-    has_repeats = sum(len(set(each.ids)) for each in targets.values()) < len(glances)
-    if has_repeats or {glance.format for glance in glances} != {RESULT_FORMAT}:
-        raise ValueError("the file needs the careful reader")
-    return Digest(run, targets, sorted({glance.tags.suite for glance in glances} - {""}))
+    if any(len(set(ids := each.ids)) < len(ids) for each in targets.values()):
+        raise ValueError("a case has two results, of which read_run keeps the later")
+    return Digest(run, targets, sorted(suites - {""}))
 
 
 def _by_target(targets: dict[str, TargetDigest], results: Iterable[Result]) -> dict[str, TargetDigest]:

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -15,7 +16,7 @@ from markdown_it import MarkdownIt
 
 import harness
 from harness.cli import main
-from harness.report import site, update_site
+from harness.report import reading, site, update_site
 from harness.report.error_map import error_map
 from harness.report.run_view import failure_groups, heat_maps
 from harness.store.stored import read_run
@@ -49,6 +50,40 @@ def test_a_build_after_each_run_gives_the_same_files_as_one_from_nothing(history
     history.root = Path(shutil.copytree(history.root / "runs", tmp_path / "elsewhere/runs")).parent
     history.build()
     assert history.files() == stepwise
+
+
+def test_other_processes_read_a_history_to_the_same_site(history, monkeypatch):
+    for night in range(12):
+        history.add(
+            {"a": "error" if night % 5 else "pass", "b": "pass"}, {"a": {"metric": "dispatches", "samples": [3]}}
+        )
+    (history.root / "runs/run-2/results.jsonl").write_text("damaged\n{}\n")
+    history.build()
+    alone = history.files()
+    monkeypatch.setattr(reading, "LEAST_RUNS_AHEAD", 2)
+    assert len(update_site(history.root, reuse=False, readers=2).damaged) == 1
+    assert history.files() == alone
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace("\n", "\r\n\r\n"),
+        lambda text: text + text.splitlines()[0].replace('"pass"', '"crash"'),
+        lambda text: text + text.splitlines()[1].replace('"error"', '"pass"').replace("compile", "numerics"),
+        lambda text: text[:-9],
+    ],
+    ids=["blank lines", "a pass that is then a crash", "an error that is then a pass", "torn"],
+)
+def test_the_history_reads_an_untidy_file_as_everything_else_does(history, change):
+    folder = history.add({"a": "pass", "b": "error", "c": "pass"})
+    (folder / "results.jsonl").write_text(change((folder / "results.jsonl").read_text()))
+    assert history.newest().targets["cpu"].states == Counter(result.verdict for result in read_run(folder).results)
+
+
+def test_a_damaged_field_that_the_history_skips_is_named_on_the_page(history):
+    history.add({"a": {"verdict": "pass", "margin": "wide"}})
+    assert "runs/run-0 is damaged" in history.build().index.read_text()
 
 
 def test_every_link_leads_to_a_file(history):
