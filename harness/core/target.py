@@ -13,7 +13,7 @@ class Device:
     name: str
     driver: str
     flags: tuple[str, ...]  # "{chip}" stands for the chip that is read from the device
-    default_chip: str = ""  # compiled for when the device is absent
+    default_chip: str = ""  # compiled for when the device is absent, or the compiler has no target for it
     exclusive: bool = False  # whether workers must take turns on it
     backend: str = "iree"
     named_only: bool = False  # whether a run that names no device leaves it out
@@ -66,6 +66,8 @@ class Target:
 
 _LOCAL = "--iree-hal-target-device=local"
 _LLVM_CPU = (_LOCAL, "--iree-hal-local-target-device-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host")
+_VULKAN = "--iree-hal-target-device=vulkan"
+_VULKAN_PROFILE = "vp_android_baseline_2022"  # what IREE compiles for when it is told no target
 _CONTROL: dict[str, Any] = {"named_only": True, "control": True, "baseline": None}
 
 BUILT_IN: Mapping[str, Device] = {
@@ -74,7 +76,8 @@ BUILT_IN: Mapping[str, Device] = {
         Device("cpu", "local-task", _LLVM_CPU),
         Device("cpu-sync", "local-sync", _LLVM_CPU),
         Device("vmvx", "local-task", (_LOCAL, "--iree-hal-local-target-device-backends=vmvx")),
-        Device("vulkan", "vulkan", ("--iree-hal-target-device=vulkan",), exclusive=True),
+        Device("vulkan", "vulkan", (_VULKAN, "--iree-vulkan-target={chip}"), _VULKAN_PROFILE, exclusive=True),
+        Device("vulkan-baseline", "vulkan", (_VULKAN,), _VULKAN_PROFILE, exclusive=True, named_only=True),
         Device(
             "cuda",
             "cuda",

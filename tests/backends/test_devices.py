@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from harness import UsageError, export, f32
+from harness import UsageError, case, export, f32
 from harness.backends.iree.chips import cuda_chip, listed_chip
 from harness.backends.iree.compiler import Compiler
-from harness.backends.iree.devices import with_known_chip
+from harness.backends.iree.devices import vulkan_chip, with_known_chip, with_vulkan_chip
 from harness.backends.process.child import Limits
 from harness.core.target import BUILT_IN, Target, parse_devices
 from harness.store.project import read_project
@@ -33,6 +33,46 @@ def test_a_cuda_chip_that_iree_refuses_gets_the_nearest_lower_one():
     cuda = Target(BUILT_IN["cuda"])
     assert with_known_chip(cuda, "sm_80", Compiler()).chip == "sm_80"
     assert with_known_chip(cuda, "sm_99", Compiler()).chip in ("sm_89", "sm_90")
+
+
+@pytest.mark.parametrize(
+    ("name", "chip"),
+    [
+        ("NVIDIA H200", "sm_90"),
+        ("NVIDIA A100-SXM4-80GB", "sm_80"),
+        ("NVIDIA A10G", "sm_86"),
+        ("NVIDIA GeForce RTX 4090", "sm_89"),
+        ("NVIDIA GeForce RTX 5070 Ti", "sm_120"),
+        ("NVIDIA RTX 5000 Ada Generation", "sm_89"),
+        ("Quadro RTX 4000", "sm_75"),
+        ("Tesla T4", "sm_75"),
+        ("AMD Radeon RX 7900 XTX (RADV NAVI31)", "rdna3"),
+        ("AMD Radeon Graphics (RADV GFX1103_R1)", "gfx1103"),
+        ("AMD Radeon RX 580 Series (RADV POLARIS10)", None),
+        ("Mali-G715-Immortalis MC11", "mali-g715"),
+        ("Adreno (TM) 740", "adreno"),
+        ("Intel(R) Arc(tm) A770 Graphics (DG2)", None),
+    ],
+)
+def test_a_vulkan_cards_name_gives_its_chip(name, chip):
+    assert vulkan_chip(name) == chip
+
+
+def test_a_vulkan_card_gets_the_nearest_target_that_iree_knows_or_the_default_profile():
+    def chosen(name):
+        return with_vulkan_chip(Target(BUILT_IN["vulkan"], description=name), Compiler())
+
+    assert chosen("NVIDIA H200").chip in ("sm_89", "sm_90")
+    for unknown in (chosen("Mali-G52"), chosen("Intel(R) UHD Graphics 630")):
+        assert unknown.flags == Target(BUILT_IN["vulkan"]).flags and "default profile" in unknown.description
+
+
+def test_vulkan_is_compiled_for_the_device_and_its_baseline_for_irees_default(judge, target):
+    if "llvmpipe" not in target("vulkan").description:
+        pytest.skip("needs lavapipe")
+    for device, chip in (("vulkan", "llvmpipe"), ("vulkan-baseline", BUILT_IN["vulkan"].default_chip)):
+        doubled = case(f32["3"], ir={"preprocessing": f'CHECK: arch = "{chip}"'})(lambda x: x + x)
+        assert (judge(doubled, device).verdict, target(device).chip) == ("pass", chip)
 
 
 def test_a_failing_driver_gives_no_chip():

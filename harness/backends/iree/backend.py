@@ -10,7 +10,7 @@ from harness.backends.base import PROBE_LIMITS, Backend, Purpose
 from harness.backends.iree import profile
 from harness.backends.iree.causes import plain_cause, running_pass
 from harness.backends.iree.compiler import Compiler
-from harness.backends.iree.devices import with_known_chip
+from harness.backends.iree.devices import with_known_chip, with_vulkan_chip
 from harness.backends.iree.script import script_files
 from harness.backends.process.child import Limits
 from harness.core.artifact import Artifact, Profile
@@ -52,18 +52,21 @@ class Iree(Backend):
         return self.compiler(target).compile(module, target, limits, phases, lean=purpose is Purpose.BATCH)
 
     def probe(self, target: Target) -> Target:
-        target = super().probe(target)
+        target = super().probe(replace(target, chip=target.chip or target.device.default_chip))
         if target.absence is not None:
             return replace(target, absence=re.sub(r"^.*?:\d+: [A-Z_]+; ", "", target.absence).rstrip(": "))
         if not any("{chip}" in flag for flag in target.device.flags):
             return target
+        compiler = Compiler(target.config.compiler)  # the user's flags are for the user's programs
+        if target.device.driver == "vulkan":
+            return with_vulkan_chip(target, compiler)
         where = {"driver": target.device.driver, "index": target.index}
         try:
             chip = self.host(target).worker.ask("chip", Stage.LOAD, PROBE_LIMITS, **where)
         except StageError as error:
             return replace(target, absence=f"cannot read the chip of {target.description}: {error.outcome.message}")
         described = replace(target, description=f"{target.description} ({chip})")
-        return with_known_chip(described, chip, self.compiler(target))
+        return with_known_chip(described, chip, compiler)
 
     def environment(self, target: Target) -> Mapping[str, str]:
         if not target.config.runtime:
