@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
-from harness.store.array_files import read_arrays, save_archive
 from harness.api.library import Module, export
 from harness.sources.tracing.naming import named_constant
+from harness.store.array_files import read_arrays, save_archive
 
 WIDTH = 2048
 X = np.random.default_rng(0).standard_normal((1, WIDTH), np.float32)

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from harness.tools.bench.timing import time_runs
 
 from harness.backends.iree.tools import stock_tool
 from harness.core.case import Case
@@ -16,7 +17,6 @@ from harness.core.target import BUILT_IN
 from harness.run.engine import Engine
 from harness.run.settings import Settings
 from harness.sources.cases import case_subjects
-from harness.tools.bench.timing import time_runs
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 

@@ -1,15 +1,96 @@
 import argparse
 import runpy
+import sys
+import traceback
+from pathlib import Path
 
-from harness.sources.shadow.jax_adapter import watching
+from harness.cli.shared_options import tell
+from harness.core.errors import UsageError
+from harness.report import build_site
+from harness.report.failure_text import failure_text, fixed_text
+from harness.report.shadow_summary import ShadowSummary
+from harness.run.options import RUN_OPTIONS, Options, add_run_options
+from harness.run.setup import Setup
+from harness.run.shadow import Caller, Shadow, Stopped
+from harness.store.runs import RunWriter, new_run_id, run_folder
+from harness.store.shadowed import SHADOW_FILE
+
+_ONLY_FOR_CASES = ("suite", "sample", "shard", "input-seed")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("script")
+    parser.usage = "harness shadow [OPTIONS] (SCRIPT | -m MODULE) [ITS ARGUMENTS ...]"
+    parser.add_argument("script", nargs=argparse.REMAINDER, help="what follows the script's name goes to the script")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, as python -m does")
+    parser.add_argument("--live", "--shadow-live", action="store_true", help="the script gets IREE's results")
+    parser.add_argument("--results", type=Path, default="reports", metavar="DIR", help="default: reports")
+    add_run_options(parser, [name for name in RUN_OPTIONS if name not in _ONLY_FOR_CASES])
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with watching() as spy:
-        runpy.run_path(arguments.script, run_name="__main__")
-    print(f"{spy.call_count} programs seen, and none judged")
-    return 1
+    is_module = arguments.module is not None
+    words = [*(arguments.module or ()), *arguments.script]
+    file, start = _file_of(words, is_module), Path.cwd()
+    results_folder = arguments.results.expanduser().absolute()  # the script may change the directory
+    with Setup(Options.parsed(arguments)) as setup:
+        setup.check()
+        setup.known_issues(setup.rules_file(file))
+        shadow = Shadow(setup, arguments.live)
+        live_target, facts = shadow.live_target, setup.facts(sys.argv[1:], ["shadow", words[0]])
+        devices = list({target.device_name: target.to_json() for target in setup.targets}.values())
+        writer = RunWriter(run_folder(results_folder, new_run_id()), facts | {"devices": devices})
+        name = words[0] if is_module else Path(words[0]).name
+        with shadow.watching():
+            shadow.begin(Caller(words[0], name, file, writer.write_files))
+            ending = _execute(words, is_module)
+            record, results = shadow.finish(f"{words[0]}::{name}", failed=bool(ending))
+    for result in results:
+        writer.append(result)
+    writer.append_line(SHADOW_FILE, record.to_json())
+    writer.finish("interrupted" if ending else "finished")
+
+    for result in (each for each in results if each.is_red):
+        folder = writer.folder / (result.failure or "")
+        text = failure_text(result, _shown(folder, start), (folder / "run.sh").is_file())
+        tell(fixed_text(result) if result.fixed else text)
+    summary = ShadowSummary(is_script=True)
+    summary.add(record, results)
+    tell("\n".join([*summary.lines(live_target and live_target.name), *filter(None, [ending])]))
+    tell(f"results: {_shown(writer.folder, start)}\nreport: {_shown(build_site(results_folder), start)}")
+    return int(bool(ending) or not results or any(result.is_red for result in results))
+
+
+def _file_of(words: list[str], is_module: bool) -> Path:
+    """Known issues are looked for beside it."""
+    if not words:
+        raise UsageError("name a script or a module, as in `harness shadow train.py --steps 3` or `-m package.train`")
+    if not is_module and not Path(words[0]).exists():
+        raise UsageError(f"there is no script {words[0]}; for a module, use -m {words[0]}")
+    return Path(words[0]).absolute()
+
+
+def _execute(words: list[str], is_module: bool) -> str | None:
+    """As python would run it. Says how it ended, if badly."""
+    sys.argv = list(words)
+    sys.path.insert(0, str(Path.cwd() if is_module else Path(words[0]).resolve().parent))
+    try:
+        if is_module:
+            runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(words[0], run_name="__main__")
+    except SystemExit as ending:
+        return f"the script itself failed: it exited with {ending.code!r}" if ending.code else None
+    except Stopped as stopped:
+        return f"the script was stopped: {stopped}".partition("\n")[0]
+    except KeyboardInterrupt:
+        return "the script was interrupted, so only the programs up to there were judged"
+    except UsageError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        return f"the script itself failed with {type(error).__name__}, so only the programs up to there were judged"
+    return None
+
+
+def _shown(path: Path, start: Path) -> str:
+    return str(path.relative_to(start) if path.is_relative_to(start) else path)

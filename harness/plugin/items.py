@@ -14,6 +14,7 @@ from harness.core.result import Result
 from harness.core.target import Target
 from harness.plugin.lookahead import upcoming_items
 from harness.plugin.state import STATE
+from harness.report.failure_text import failure_text, fixed_text
 
 if TYPE_CHECKING:
     from harness.oracle.known_issues import CaseRules
@@ -46,15 +47,10 @@ class RecordedItem(pytest.Item):
         """Records the result, and ends the test as its verdict demands."""
         self.result = result
         if result.fixed:
-            raise RedVerdict(
-                f"{self.nodeid}  fixed\n  a known issue says that this fails, and it no longer does: {result.reason}\n"
-                "  remove the rule, or narrow its cases, devices or versions"
-            )
+            raise RedVerdict(fixed_text(result))
         if result.verdict.is_failure:
             if result.known:
                 pytest.xfail(f"known {result.verdict} at {result.stage}: {result.reason}")
-            from harness.report.failure_text import failure_text
-
             folder = result.failure and self.state.shown(self.state.run_folder / result.failure)
             raise RedVerdict(failure_text(result, folder, "run.sh" in self.files))
         if result.verdict is not Verdict.PASS:

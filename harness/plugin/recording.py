@@ -83,8 +83,10 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if (payload := vars(report).pop(PAYLOAD, None)) is None:
-            return
+        if (payload := vars(report).pop(PAYLOAD, None)) is not None:
+            self.record(payload)
+
+    def record(self, payload: Mapping[str, Any]) -> None:
         result = Result.from_json(payload["result"])
         self._tally.add(result)
         try:

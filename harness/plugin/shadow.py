@@ -1,26 +1,101 @@
-"""--shadow and --shadow-live: the programs that ordinary tests run."""
+"""--shadow and --shadow-live: a test's programs are judged after its teardown, and reported there.
 
+So the test keeps its own result, and the programs of its fixtures are judged too.
+"""
+
+import contextlib
 from collections.abc import Generator
+from typing import Any
 
 import pytest
 
-from harness.plugin.state import RunState
-from harness.sources.shadow.jax_adapter import watching
-
-
-class Shadowing:
-    def __init__(self, state: RunState) -> None:
-        self._state, self._seen = state, 0
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None]:
-        with watching() as spy:
-            yield
-        self._seen += spy.call_count
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        terminalreporter.line(f"{self._seen} programs seen, and none judged")
+from harness.core.result import Result
+from harness.plugin.items import RecordedItem
+from harness.plugin.shadow_recording import ONLY_ITS_PROGRAMS_FAILED, SHADOWED, ShadowRecorder
+from harness.plugin.state import RunState, usage_errors
+from harness.report.failure_text import failure_text, fixed_text
+from harness.run.shadow import Caller, Shadow, Stopped
 
 
 def configure(state: RunState) -> None:
-    state.config.pluginmanager.register(Shadowing(state), "harness-shadow")
+    config = state.config
+    if state.option.harness_update_known_issues:
+        raise pytest.UsageError("--update-known-issues does not cover shadowed tests; write their rules by hand")
+    if not state.is_worker:
+        config.pluginmanager.register(ShadowRecorder(state), "harness-shadow-recorder")
+    if not state.is_distributing:
+        config.pluginmanager.register(shadowing := Shadowing(state), "harness-shadow")
+        config.add_cleanup((stack := contextlib.ExitStack()).close)
+        with usage_errors():
+            stack.enter_context(shadowing.shadow.watching())
+
+
+class Shadowing:
+    """Lives in each process that runs tests."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self.shadow = Shadow(state.setup, state.option.harness_shadow_live)
+        self._files: dict[str, dict[str, bytes]] = {}  # of the current test's failures, by folder
+        self._shown: set[str] = set()
+        self._has_failed = False
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Refuses what is wrong before any test runs."""
+        setup = self._state.setup
+        with usage_errors():
+            self.shadow.live_target, setup.targets  # noqa: B018
+            for file in {item.path for item in session.items}:
+                setup.known_issues(setup.rules_file(file))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        if not isinstance(item, RecordedItem):
+            self._files, self._shown, self._has_failed = {}, set(), False
+            parent = item.nodeid.removesuffix(f"::{item.name}")
+            self.shadow.begin(Caller(parent, item.name, item.path, self._files.__setitem__))
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, RecordedItem):
+            return report
+        if call.excinfo and isinstance(call.excinfo.value, Stopped):
+            self._explain_stop(report, call.excinfo.value)
+        self._has_failed |= report.failed
+        if call.when == "teardown":
+            self._add_verdicts(item, report)
+        return report
+
+    def _explain_stop(self, report: pytest.TestReport, stopped: Stopped) -> None:
+        result = stopped.result
+        if result.known:
+            report.outcome, report.wasxfail = "skipped", f"known {result.verdict} at {result.stage}: {result.reason}"
+        elif report.failed:
+            self._shown.add(result.id)
+            report.longrepr = f"{stopped}\n{self._text(result)}"
+
+    def _add_verdicts(self, item: pytest.Item, report: pytest.TestReport) -> None:
+        record, results = self.shadow.finish(item.nodeid, self._has_failed)
+        targets = {target.name: target.to_json() for target in self._state.setup.targets}
+        payloads: list[dict[str, Any]] = [
+            {"result": each.to_json(), "files": self._files.get(each.failure or "", {}), "target": targets[each.target]}
+            for each in results
+        ]
+        live = self.shadow.live_target
+        setattr(report, SHADOWED, {"test": record.to_json(), "programs": payloads, "live": live and live.name})
+        if red := [each for each in results if each.is_red and each.id not in self._shown]:
+            setattr(report, ONLY_ITS_PROGRAMS_FAILED, not report.failed)
+            devices = ", ".join(dict.fromkeys(each.target for each in red))
+            texts = [f"shadow: a program that this test ran fails on {devices}", *map(self._text, red)]
+            report.longrepr = "\n".join([report.longreprtext, *texts] if report.failed else texts)
+            report.outcome = "failed"
+
+    def _text(self, result: Result) -> str:
+        if result.fixed:
+            return fixed_text(result)
+        folder = result.failure and self._state.shown(self._state.run_folder / result.failure)
+        return failure_text(result, folder, "run.sh" in self._files.get(result.failure or "", {}))

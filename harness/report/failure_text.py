@@ -17,3 +17,10 @@ def failure_text(result: Result, folder: str | None, has_script: bool) -> str:
     elif folder:
         lines.append(f"details: {folder}")
     return "\n  ".join(lines)
+
+
+def fixed_text(result: Result) -> str:
+    return (
+        f"{result.id}  fixed\n  a known issue says that this fails, and it no longer does: {result.reason}\n"
+        "  remove the rule, or narrow its cases, devices or versions"
+    )

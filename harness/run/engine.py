@@ -6,11 +6,12 @@ from typing import Self
 
 from harness.backends.base import Backends
 from harness.backends.cache import Cache
+from harness.backends.host import turn_on
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
-from harness.core.trial import EXPORTED, Pattern, Refusal, Trial
+from harness.core.trial import EXPORTED, Arrays, Pattern, Refusal, Trial
 from harness.oracle.oracle import Oracle
 from harness.oracle.reference import Reference
 from harness.run.batches import Batches
@@ -82,6 +83,18 @@ class Engine:
         if outcome.actual and (impurity := self.trials.impurity(subject)):
             return replace(impurity, log=outcome.message)
         return outcome
+
+    def outputs(self, subject: Subject, target: Target) -> Arrays:
+        """Of its only call, for a caller that goes on with them. They are not judged here. Raises StageError."""
+        trial = self.trial(subject, target)
+        self.trials.forget(subject)
+        if trial.obstacle:
+            raise StageError.of(trial.obstacle)
+        backend, limits = self.backends.of(target), self.settings.limits(trial.timeout)
+        compiled, (call,) = as_compiled(trial, target), trial.calls
+        artifact = self._builder.build(compiled.trial.module, compiled.target, limits)
+        with turn_on(target):
+            return backend.load(artifact, target, limits).call(call.function, call.inputs, limits)
 
     def trial(self, subject: Subject, target: Target) -> Trial:
         return self.trials.of(subject, target.config.export, with_calls=target.present)

@@ -20,6 +20,7 @@ from harness.core.errors import UsageError
 from harness.core.values import fit
 from harness.ir import mlir
 from harness.ir.constants import COMPOSITE, VERSION
+from harness.sources.tracing.overrides import OVERRIDES
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,12 +33,9 @@ class _Held:
         return "..."
 
 
-_overrides = jax.make_user_context(None)
-
-
 def overriding(values: Mapping[str, Any]) -> contextlib.AbstractContextManager[Any]:
     """Within it, named_constant gives these values for these names. A reference gets its substitutes this way."""
-    return _overrides(_Held(values)) if values else contextlib.nullcontext()
+    return OVERRIDES(_Held(values)) if values else contextlib.nullcontext()
 
 
 def named_constant(name: str, value: Any) -> Any:
@@ -77,8 +75,8 @@ def _named_leaf(name: str, value: Any) -> Any:
         raise UsageError(f"the constant {name!r} must be a number or an array, not {value!r:.60}") from None
     if jax.dtypes.issubdtype(typed.dtype, jax.dtypes.prng_key):
         return jax.random.wrap_key_data(_named_leaf(name, jax.random.key_data(value)), impl=jax.random.key_impl(value))
-    if _overrides.value and name in _overrides.value.content:
-        value = fit(name, _overrides.value.content[name], typed.dtype, typed.shape)
+    if OVERRIDES.value and name in OVERRIDES.value.content:
+        value = fit(name, OVERRIDES.value.content[name], typed.dtype, typed.shape)
     if isinstance(value, jax.core.Tracer):
         return _computed.bind(value, name=name)
     return _concrete.bind(name=name, value=_Held(np.asarray(value, typed.dtype)), weak=typed.weak_type)

@@ -1,0 +1,243 @@
+"""Takes the programs that a test or a script runs, and has the engine judge them when it ends."""
+
+import contextlib
+import functools
+import hashlib
+import re
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.core.errors import StageError, UsageError
+from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.result import Result
+from harness.core.target import Target
+from harness.run.listing import Listing
+from harness.run.setup import Setup
+from harness.run.verdicts import recorded
+from harness.sources.shadow.call_sites import Site, call_site, site_lines
+from harness.sources.shadow.uses import Sample, Use
+from harness.sources.shadow.watching import watching
+from harness.sources.subject import Subject
+from harness.store.shadowed import Shadowed
+
+if TYPE_CHECKING:
+    from harness.sources.shadow.jax_adapter import Program
+
+SUITE = "shadow"
+_MOST_WAITING_BYTES, _MOST_USES = 2**28, 1024  # beyond these, judging does not wait for the test's end
+_REMEMBERED, _LONGEST_REMEMBERED_LOG = 4096, 2**15
+_MOST_OTHER_SITES = 8
+
+KeepFiles = Callable[[str, dict[str, bytes]], None]  # takes a failure's folder
+
+
+class Stopped(BaseException):
+    """A live call has no results. Not an Exception, so that the user's own handlers let it through."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(f"{result.target} cannot run {result.id}, and XLA does not stand in for it: {result.message}")
+        self.result = result
+
+
+@dataclass(eq=False)
+class Caller:
+    """A test or a script, with what has been found about its programs so far."""
+
+    parent: str  # of its node id
+    name: str
+    file: Path
+    keep_files: KeepFiles
+    calls: int = 0
+    passed_over: int = 0
+    waiting_bytes: int = 0
+    uses: dict["Program", Use] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)  # by the program's digest
+    results: dict[str, Result] = field(default_factory=dict)  # by id
+
+
+class Shadow:
+    def __init__(self, setup: Setup, live: bool) -> None:
+        self._setup, self._engine, self._is_live = setup, setup.engine, live
+        self._caller: Caller | None = None
+        self._calls_outside = 0
+        self._lock = threading.RLock()  # a test may run JAX in several threads
+        self._outcomes: OrderedDict[tuple[Any, ...], Outcome] = OrderedDict()
+
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        return watching(self._observe)
+
+    @functools.cached_property
+    def live_target(self) -> Target | None:
+        """If no device was named, it is the first that is present. The others are judged as usual."""
+        if not self._is_live:
+            return None
+        setup = self._setup
+        is_chosen = setup.options.device or len(setup.configs) > 1
+        target = setup.only_target("a live run takes results") if is_chosen else setup.targets[0]
+        if not target.present:
+            raise UsageError(f"a live run needs its device, and {target.device_name} is absent: {target.absence}")
+        return target
+
+    def begin(self, caller: Caller) -> None:
+        self._caller = caller
+
+    def finish(self, node_id: str, failed: bool) -> tuple[Shadowed, list[Result]]:
+        """`failed` is whether the caller itself did."""
+        with self._lock:
+            caller, self._caller = self._caller, None
+            assert caller
+            self._judge_waiting(caller)
+        record = Shadowed(node_id, caller.calls, caller.passed_over, self._calls_outside, failed)
+        return record, _with_rules_for_the_whole_test(list(caller.results.values()))
+
+    def _observe(self, program: Callable[[], "Program"], arguments: Sequence[Any], on_xla: Callable[[], Any]) -> Any:
+        if (site := call_site()) is None:
+            return on_xla()
+        if (caller := self._caller) is None:
+            self._calls_outside += 1
+            return on_xla()
+        with self._lock:
+            use = caller.uses.get(called := program()) or caller.uses.setdefault(called, Use(called))
+            is_wanted = use.wants_next_call
+        # Before the call, which may take the arguments for its results.
+        inputs = called.copies_of(arguments) if is_wanted or (self._is_live and not called.obstacle) else None
+        results = on_xla()
+        with self._lock:
+            caller.calls += 1
+            caller.uses[called] = use
+            sample = use.count(site, inputs)
+            if is_wanted and sample:
+                caller.waiting_bytes += use.keep(sample)
+            elif not use.obstacle:
+                caller.passed_over += 1
+            if self.live_target:
+                results = called.in_place_of(results, self._live_outputs(caller, use, sample, self.live_target))
+            if caller.waiting_bytes > _MOST_WAITING_BYTES or len(caller.uses) >= _MOST_USES:
+                self._judge_waiting(caller)
+        return results
+
+    def _live_outputs(self, caller: Caller, use: Use, sample: Sample | None, target: Target) -> Any:
+        from harness.sources.shadow.jax_adapter import unnoticed  # imports JAX
+
+        try:
+            with unnoticed():
+                export = use.export_with([sample]) if sample else use.export()
+                return self._engine.outputs(Subject(caller.name, export), target)
+        except StageError as error:
+            use.stop(sample, error.outcome)
+        raise Stopped(caller.results[self._judge(caller, [use])[use][target].id])
+
+    def _judge_waiting(self, caller: Caller) -> None:
+        if waiting := [use for use in caller.uses.values() if use.is_waiting]:
+            self._judge(caller, waiting)
+        caller.waiting_bytes = 0
+        if len(caller.uses) >= _MOST_USES:
+            caller.uses.clear()
+
+    def _judge(self, caller: Caller, uses: Sequence[Use]) -> dict[Use, dict[Target, Listing]]:
+        from harness.sources.shadow.jax_adapter import unnoticed  # imports JAX
+
+        rules_file, listings = self._setup.rules_file(caller.file), {}
+        with unnoticed():
+            subjects = {use: self._subject(caller, use) for use in uses}
+            for position, (use, subject) in enumerate(subjects.items()):
+                listings[use] = {
+                    each: Listing(caller.parent, subject, each, rules_file) for each in self._setup.targets
+                }
+                for listing in listings[use].values():
+                    self._record(caller, use, listing, self._upcoming(subjects, uses[position + 1 :], listing.target))
+        for use in uses:
+            use.forget_judged()
+        return listings
+
+    def _subject(self, caller: Caller, use: Use) -> Subject:
+        """Its label follows from the program's name and types, which outlast a change to JAX or to a constant."""
+        program = use.program
+        subject = Subject(caller.name, use.export(), tags={"suite": SUITE, "group": program.name})
+        module = self._engine.trials.export(subject).trial.module
+        digest = _digest(module or f"{program.name} {program.signature} {use.obstacle}")[:16]
+        if digest not in caller.labels:
+            name = re.sub(r"\W+", "", program.name)
+            label = f"{name}_{_digest(program.signature)[:6]}"
+            alike = sum(each.partition(".")[0] == label for each in caller.labels.values())
+            caller.labels[digest] = f"{label}.{alike + 1}" if alike else label
+        return replace(subject, label=caller.labels[digest], variant={"program": digest})
+
+    def _upcoming(self, subjects: dict[Use, Subject], later: Sequence[Use], target: Target) -> Iterator[Subject]:
+        return (subjects[use] for use in later if self._remembered(use, subjects[use], target) is None)
+
+    def _record(self, caller: Caller, use: Use, listing: Listing, upcoming: Iterator[Subject]) -> None:
+        """A program has one result for each test and target, however many times JAX compiled it: the worst."""
+        started, earlier = time.perf_counter(), caller.results.get(listing.id)
+        if earlier and earlier.verdict.is_failure:
+            caller.results[listing.id] = _with_other_sites(earlier, list(use.sites), caller.file)
+            return
+        outcome = self._outcome(use, listing.subject, listing.target, upcoming)
+        if use.stopped_by and listing.target is self.live_target and not outcome.verdict.is_failure:
+            outcome = use.stopped_by
+        result, files = recorded(self._setup, listing, outcome)
+        if result.failure:
+            caller.keep_files(result.failure, files)
+        if not outcome.verdict.is_success:
+            site = use.site_of(outcome.call)
+            result = replace(result, place=_joined(result.place, site_lines(site, str(caller.file))))
+            result = _with_other_sites(result, list(use.sites), caller.file)
+        seconds = time.perf_counter() - started + (earlier.seconds if earlier else 0)
+        worst = max(filter(None, (earlier, result)), key=_badness)
+        caller.results[listing.id] = replace(worst, seconds=round(seconds, 4))
+
+    def _outcome(self, use: Use, subject: Subject, target: Target, upcoming: Iterator[Subject]) -> Outcome:
+        if outcome := self._remembered(use, subject, target):
+            return outcome
+        outcome = self._engine.judge_subject(subject, target, upcoming)
+        # A failure at a call is found again each time: it comes with that call's values.
+        if outcome.call is None and len(outcome.log) <= _LONGEST_REMEMBERED_LOG:
+            arguments = () if outcome.stage is Stage.COMPILE else tuple(use.samples)
+            self._outcomes[subject.variant["program"], target.name, arguments] = replace(outcome, artifact=None)
+            if len(self._outcomes) > _REMEMBERED:
+                self._outcomes.popitem(last=False)
+        return outcome
+
+    def _remembered(self, use: Use, subject: Subject, target: Target) -> Outcome | None:
+        """What another test found for the same arguments, or for any if the program got no further than its compile."""
+        key = (subject.variant["program"], target.name)
+        return self._outcomes.get((*key, ())) or self._outcomes.get((*key, tuple(use.samples)))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _badness(result: Result) -> tuple[bool, bool, float]:
+    return result.verdict.is_failure, result.verdict is Verdict.SKIPPED, result.margin or 0.0
+
+
+def _joined(inside: Sequence[str], call: Sequence[str]) -> tuple[str, ...]:
+    """The lines inside the program, if they are the user's, and then those that called it."""
+    return (*inside, *(f"called {line}" if inside and not number else line for number, line in enumerate(call)))
+
+
+def _with_other_sites(result: Result, sites: Sequence[Site], file: Path) -> Result:
+    """A program that does not compile is in the way wherever it is called."""
+    if result.stage not in (Stage.EXPORT, Stage.COMPILE):
+        return result
+    shown = {line.removeprefix("called ").removeprefix("also ") for line in result.place}
+    firsts = dict.fromkeys(line for site in sites for line in site_lines(site, str(file))[:1] if line not in shown)
+    room = _MOST_OTHER_SITES - sum(line.startswith("also ") for line in result.place)
+    return replace(result, place=(*result.place, *(f"also {line}" for line in list(firsts)[:room])))
+
+
+def _with_rules_for_the_whole_test(results: list[Result]) -> list[Result]:
+    """A strict rule names a test, most of whose programs pass. It is fixed, and once, if none fails as it says."""
+    settled = {(result.rule, result.target) for result in results if result.known}
+    for position, result in enumerate(results):
+        if result.fixed and (result.rule, result.target) in settled:
+            results[position] = replace(result, fixed=False, rule=None, reason=None, link=None)
+        elif result.fixed:
+            settled.add((result.rule, result.target))
+    return results

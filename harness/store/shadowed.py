@@ -1,0 +1,40 @@
+"""shadow.jsonl: a line for each test that was shadowed to its end, written after the results of its programs."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness.core.result import Result
+
+SHADOW_FILE = "shadow.jsonl"
+SHADOW_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Shadowed:
+    id: str
+    calls: int
+    passed_over: int  # calls that were not judged, because enough of the same program had been
+    calls_outside: int  # that its process had made outside any test by then, as while importing
+    failed: bool  # by itself
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": SHADOW_FORMAT, **asdict(self)}
+
+
+def read_shadowed(run_folder: Path) -> list[Shadowed]:
+    from harness.store.stored import read_lines  # slow to import
+
+    return read_lines(run_folder / SHADOW_FILE, SHADOW_FORMAT, lambda line: msgspec.convert(line, Shadowed))[0]
+
+
+def with_results(tests: Iterable[Shadowed], results: Iterable[Result]) -> list[tuple[Shadowed, list[Result]]]:
+    """A result's id is its test's, followed by the program and the target in brackets."""
+    by_test = defaultdict(list)
+    for result in results:
+        by_test[result.id.rpartition("[")[0]].append(result)
+    return [(test, by_test[test.id]) for test in tests]
