@@ -18,8 +18,8 @@ for _ in range(int(sys.argv[2])):
     x = jax.lax.neg(x)
 print("arguments", sys.argv[1:], jax.config.jax_enable_x64)
 if "--fft" in sys.argv:
-    jax.lax.fft(x, "RFFT", [3])
-    jax.lax.fft(x, "RFFT", [3])
+    jax.lax.fft(x, "RFFT", (3,))
+    jax.lax.fft(x, "RFFT", (3,))
 """
 
 
