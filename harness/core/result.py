@@ -42,6 +42,7 @@ class Result:
     cause: str | None = None
     place: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
+    fingerprint: str | None = None
 
     @property
     def target(self) -> str:

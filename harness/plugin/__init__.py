@@ -1,4 +1,4 @@
-"""The pytest plugin. It loads in every pytest run, so it imports nothing heavy until it meets a case."""
+"""The pytest plugin. The entry point, pytest_harness.py, starts it; it imports nothing heavy until it meets a case."""
 
 from collections.abc import Generator
 
@@ -7,7 +7,7 @@ import pytest
 from harness.plugin import benchmarks, collection, options, selection, startup, suites, transport
 from harness.plugin.recording import Recorder
 from harness.plugin.state import STATE, RunState
-from harness.run.options import attach_flag_values
+from harness.plugin.workers import InWorker, Workers
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -16,14 +16,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
-    attach_flag_values(args)
+    """For a run that loads this module itself, without the entry point."""
     yield
-    options.add_free_short_names(parser)  # last, so that other plugins and conftest files keep their names
+    options.add_short_names(parser, args)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "download: a case that downloads a model; it runs only with -m download")
     config.addinivalue_line("markers", "sweep: a shipped case that a bare --benchmark-only measures")
+    options.fill_in_defaults(config)
     startup.import_plainly(config)
     state = config.stash[STATE] = RunState(config)
     config.add_cleanup(state.close)
@@ -41,6 +42,9 @@ def pytest_configure(config: pytest.Config) -> None:
         from harness.plugin.updating import Updater
 
         config.pluginmanager.register(Updater(state), "harness-updater")
-    if not state.is_worker:
+    if state.is_worker:
+        config.pluginmanager.register(InWorker(state), "harness-worker")
+    else:
         config.pluginmanager.register(recorder := Recorder(state), "harness-recorder")
+        config.pluginmanager.register(Workers(state, recorder), "harness-workers")
         benchmarks.configure(state, recorder)

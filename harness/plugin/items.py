@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.result import Result
 from harness.core.target import Target
@@ -37,6 +38,7 @@ class RecordedItem(pytest.Item):
         self.state = self.config.stash[STATE]
         self.result: Result | None = None
         self.files: dict[str, bytes] = {}
+        self.is_kept = False  # whether its result from before --resume stands
 
     def result_of(self, outcome: Outcome) -> Result:
         from harness.run.listing import new_result
@@ -79,9 +81,15 @@ class CaseItem(RecordedItem):
     def for_each_target(
         cls, parent: pytest.Collector, subjects: "Sequence[Subject]", rules_file: Path | None
     ) -> list["CaseItem"]:
-        from harness.run.listing import listings
+        from harness.run.listing import listings, unit_name
 
         state, kind = parent.config.stash[STATE], parent.config.stash.get(ITEM_CLASS, cls)
+
+        def announced(subject: "Subject") -> "Subject":
+            unit = unit_name(parent.nodeid, subject)
+            return subject.within(lambda stage: state.attempts.at(stage, unit))
+
+        subjects = list(map(announced, subjects))
         found = listings(state.setup, parent.nodeid, subjects, state.targets_while_collecting(), rules_file)
         return [kind.from_parent(parent, name=listing.name, listing=listing) for listing in found]
 
@@ -91,7 +99,9 @@ class CaseItem(RecordedItem):
 
     @cached_property
     def suits_a_batch(self) -> bool:
-        """False if it will not run, or is known to fail and so would be redone alone."""
+        """False if it will not run, may well be kept, or is known to fail and so would be redone alone."""
+        if self.nodeid in self.state.fingerprints:
+            return False
         is_marked = self.get_closest_marker("skip") or self.get_closest_marker("skipif")
         return self.subject.is_for(self.target) and not is_marked and not self.rules.expects_failure
 
@@ -107,11 +117,32 @@ class CaseItem(RecordedItem):
         return self.state.setup.engine.judge_subject(self.subject, self.target, self._upcoming())
 
     def runtest(self) -> None:
+        try:
+            with self.state.attempts.at(Stage.EXPORT, self.nodeid):
+                self._skip_if_unchanged()
+                result = self._judged()
+        except StageError as error:
+            result = self.result_of(error.outcome)
+        self.conclude(result)
+
+    def _skip_if_unchanged(self) -> None:
+        from harness.run.fingerprints import fingerprint
+
+        setup, earlier = self.state.setup, self.state.fingerprints.get(self.nodeid)
+        if earlier and earlier == fingerprint(setup, self.listing):
+            self.is_kept = True
+            if self.target is setup.targets[-1]:
+                setup.engine.trials.forget(self.subject)
+            pytest.skip("unchanged, so its result from before --resume is kept")
+
+    def _judged(self) -> Result:
+        from harness.run.fingerprints import fingerprint
         from harness.run.verdicts import recorded
 
         started = time.perf_counter()
         result, self.files = recorded(self.state.setup, self.listing, self.judge())
-        self.conclude(replace(result, seconds=round(time.perf_counter() - started, 4)))
+        seconds = round(time.perf_counter() - started, 4)
+        return replace(result, seconds=seconds, fingerprint=fingerprint(self.state.setup, self.listing))
 
 
 class BrokenItem(RecordedItem):

@@ -1,11 +1,11 @@
-"""pytest's options. Each is always there as --iree-NAME, and as --NAME wherever that is free."""
+"""pytest's options. Each is --iree-NAME and --NAME, wherever no other plugin or conftest.py has that name."""
 
 import argparse
 from typing import Any
 
 import pytest
 
-from harness.run.options import RUN_OPTIONS, SWITCH, destination
+from harness.run.options import RUN_OPTIONS, SWITCH, attach_flag_values, destination
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     **RUN_OPTIONS,
@@ -30,13 +30,24 @@ def add_prefixed(parser: pytest.Parser) -> None:
     group.addoption("--iree-shipped-cases", dest="harness_shipped_cases", action="store_true", help=argparse.SUPPRESS)
     for name, settings in _OPTIONS.items():
         shown = {"help": f"--{name}, where another plugin has taken that name"} if name in _SHORT else {}
-        group.addoption(f"--iree-{name}", dest=destination(name), **settings | shown)
+        if _is_free(parser, f"--iree-{name}"):
+            group.addoption(f"--iree-{name}", dest=destination(name), **settings | shown)
 
 
-def add_free_short_names(parser: pytest.Parser) -> None:
+def add_short_names(parser: pytest.Parser, arguments: list[str]) -> None:
+    """Only those that are used: a conftest.py that is found later may have any of the others as its own."""
+    attach_flag_values(arguments)
+    known, unknown = parser.parse_known_and_unknown_args(arguments)
+    used = {word.partition("=")[0] for word in [*unknown, *known.file_or_dir]}
     for name, settings in _SHORT.items():
-        if _is_free(parser, f"--{name}"):
+        if (f"--{name}" in used or getattr(known, "help", False)) and _is_free(parser, f"--{name}"):
             _group(parser).addoption(f"--{name}", dest=destination(name), **settings)
+
+
+def fill_in_defaults(config: pytest.Config) -> None:
+    """For an option whose every name is taken."""
+    for name in _OPTIONS:
+        vars(config.option).setdefault(destination(name), None)
 
 
 def _is_free(parser: pytest.Parser, flag: str) -> bool:

@@ -2,17 +2,25 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from harness.core.errors import UsageError
 from harness.core.result import Result
-from harness.plugin.items import RecordedItem
+from harness.plugin.plan import Plan, plan_of
 from harness.plugin.state import RunState, usage_errors
-from harness.plugin.summary import Tally
-from harness.plugin.transport import PAYLOAD
+from harness.plugin.summary import NOTHING_RAN, Tally
+from harness.plugin.transport import CATEGORY, PAYLOAD
 from harness.store.runs import RunWriter
+
+if TYPE_CHECKING:
+    from harness.store.resume import Resumed
+
+_DIED_TWICE = (
+    "pytest died twice in this case, so --resume did not try it again; the cause is not known to be IREE. "
+    "Run it without --resume once it is mended"
+)
 
 
 class Recorder:
@@ -20,34 +28,38 @@ class Recorder:
 
     def __init__(self, state: RunState) -> None:
         self._state = state
+        self.plan: Plan | None = None
+        self.unreported: dict[str, None] = {}  # the planned cases that have no result yet, in order
         self._writer: RunWriter | None = None
+        self._resumed: Resumed | None = None
         self._targets: dict[str, Any] = {}
         self._tally = Tally()
         self._closing_lines: list[str] = []
-        self._was_red = False  # before it was resumed
 
     @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers
     def pytest_sessionstart(self) -> None:
-        if not self._state.option.harness_resume or self._state.option.collectonly:
+        state = self._state
+        if not state.option.harness_resume or state.option.collectonly:
             return
-        from harness.store.resume import unfinished_run
+        from harness.store.resume import Resumed, unfinished_run
 
         with usage_errors():
-            if earlier := unfinished_run(self._state.results, self.facts()):
-                self._state.run_id = earlier.id
-                self._state.finished = {result.id for result in earlier.results}
-                self._was_red = any(result.is_red for result in earlier.results)
-                self._targets = earlier.devices
-                for result in earlier.results:
-                    self._tally.add(result)
-                self._open({**earlier.fields, "status": "running"})
+            if earlier := unfinished_run(state.results, self.facts()):
+                self._resumed = resumed = Resumed(earlier)
+                state.run_id, state.fingerprints, self._targets = earlier.id, resumed.fingerprints, earlier.devices
+                state.attempts.fatal.update(dict.fromkeys(resumed.fatal_attempts, _DIED_TWICE))
+                self._open({**earlier.fields, "status": "running", "unreported": [], "deaths": resumed.deaths})
 
     def _open(self, facts: Mapping[str, Any]) -> RunWriter:
-        from harness.store.resume import claim
+        from harness.store.resume import AttemptFile, claim
 
+        config = self._state.config
         self._writer = RunWriter(self._state.run_folder, facts)
         if (descriptor := claim(self._writer.folder)) is not None:
-            self._state.config.add_cleanup(lambda: os.close(descriptor))
+            config.add_cleanup(lambda: os.close(descriptor))
+        attempt_file = AttemptFile(self._writer.folder)
+        self._state.attempts.announce = attempt_file.write
+        config.add_cleanup(attempt_file.remove)
         return self._writer
 
     @property
@@ -71,24 +83,52 @@ class Recorder:
         }
         return [reason for reason, applies in reasons.items() if applies]
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["harness_run_id"] = self._state.run_id
-        node.workerinput["harness_finished"] = sorted(self._state.finished)
-
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if not self._state.option.collectonly and any(isinstance(item, RecordedItem) for item in session.items):
+        if not session.testsfailed or session.items:  # or else the errors of the collection say more
+            self.expect(plan_of(session))
+
+    def expect(self, plan: Plan) -> None:
+        """Each xdist worker sends the same one."""
+        option = self._state.option
+        if self.plan or option.collectonly or getattr(option, "setuponly", False):
+            return
+        self.plan, self.unreported = plan, dict.fromkeys(plan["cases"])
+        if self._found_no_case and self._state.options.require_device:
+            raise pytest.UsageError(f"--require-device: {NOTHING_RAN}")
+        if plan["cases"] or plan["is_empty_shard"]:
             with usage_errors():
                 self.writer  # noqa: B018  (an unwritable folder is refused before any work is done)
 
+    @property
+    def _found_no_case(self) -> bool:
+        option, plan = self._state.option, self.plan
+        is_shadowed = option.harness_shadow or option.harness_shadow_live
+        return plan is not None and not (plan["cases"] or plan["is_empty_shard"] or is_shadowed)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if (payload := vars(report).pop(PAYLOAD, None)) is not None:
+        if (payload := vars(report).pop(PAYLOAD, None)) is None:
+            return
+        if "kept" in payload:
+            self.keep(payload["kept"])
+        else:
             self.record(payload)
+        self.unreported.pop(report.nodeid, None)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        return (getattr(report, CATEGORY), "", "") if hasattr(report, CATEGORY) else None
+
+    def keep(self, node_id: str) -> None:
+        """A result from before --resume counts only once it is kept."""
+        if self._resumed and (result := self._resumed.keep(node_id)):
+            self._tally.add(result)
 
     def record(self, payload: Mapping[str, Any]) -> None:
         result = Result.from_json(payload["result"])
         self._tally.add(result)
+        if self._resumed:
+            self._resumed.discard(result.id)
         try:
             if result.device not in self._targets:
                 self._targets[result.device] = payload["target"]
@@ -101,33 +141,37 @@ class Recorder:
         except UsageError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
 
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        state = self._state
-        if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and (state.finished or state.is_empty_shard):
-            # Nothing was left to resume, or there are more shards than cases.
-            session.exitstatus = exitstatus = pytest.ExitCode.OK
-            self.writer.update()
-        if exitstatus == pytest.ExitCode.OK and self._was_red:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self.plan and self.plan["is_empty_shard"]:
+            session.exitstatus = pytest.ExitCode.OK  # there are more shards than cases
+        if session.exitstatus == pytest.ExitCode.OK and (self.unreported or self._tally.is_red):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._writer is None:
             return
+        has_ended = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
+        results = f"results: {self._state.shown(self._writer.folder)}"
+        try:
+            warnings, report = self._finish(self._writer, is_whole=has_ended and not self.unreported)
+        except (UsageError, OSError) as error:
+            warnings, report = [], f"no report: {error}"
+        self._closing_lines = [*warnings, results, report]
+
+    def _finish(self, writer: RunWriter, is_whole: bool) -> tuple[list[str], str]:
         from harness.report import update_site
 
-        is_whole = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
-        results = self._state.shown(self._writer.folder)
-        try:
-            self._writer.finish("finished" if is_whole else "interrupted")
-            site = update_site(self._state.results)
-            self._closing_lines = [
-                *(f"warning: the report skips a run, because {cause}" for cause in site.damaged + site.refused),
-                f"results: {results}",
-                f"report: {self._state.shown(site.index)}",
-            ]
-        except (UsageError, OSError) as error:
-            self._closing_lines = [f"results: {results}", f"no report: {error}"]
+        if self._resumed and is_whole:
+            self._resumed.drop_the_rest()
+        writer.finish("finished" if is_whole else "interrupted", unreported=list(self.unreported))
+        site = update_site(self._state.results)
+        warnings = [f"warning: the report skips a run, because {cause}" for cause in site.damaged + site.refused]
+        return warnings, f"report: {self._state.shown(site.index)}"
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        lines = [NOTHING_RAN] if self._found_no_case and self._state.options.device else []
         if self._writer is not None:
+            lines += self._tally.lines(self._targets, self.unreported)
+            lines += [self._resumed.summary] if self._resumed else []
+        if lines := lines + self._closing_lines:
             terminalreporter.section("harness")
-            for line in [*self._tally.lines(self._targets), *self._closing_lines]:
-                terminalreporter.line(line)
+        for line in lines:
+            terminalreporter.line(line)

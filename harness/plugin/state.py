@@ -10,6 +10,7 @@ import pytest
 
 from harness.core.errors import UsageError
 from harness.core.target import Target
+from harness.plugin.attempts import Attempts
 from harness.run.options import Options
 from harness.store.runs import new_run_id, run_folder
 
@@ -33,9 +34,11 @@ class RunState:
         self.options = Options.parsed(config.option)
         worker_input: Mapping[str, Any] = getattr(config, "workerinput", {})
         self.is_worker = bool(worker_input)
-        self.run_id: str = worker_input.get("harness_run_id") or new_run_id()
-        self.finished = set(worker_input.get("harness_finished", ()))  # the node ids that a resumed run has
-        self._workers: int = worker_input.get("workercount", 1)
+        self.run_id: str = new_run_id()  # a worker is told the controller's before it runs anything
+        # By node id, those of the results that a resumed run already has.
+        self.fingerprints: Mapping[str, str] = worker_input.get("harness_fingerprints", {})
+        self.attempts = Attempts()
+        self.workers: int = worker_input.get("workercount", 1)
         self.is_empty_shard = False
         self.results = config.invocation_params.dir / Path(self.option.harness_results or "reports").expanduser()
         self._deferred: UsageError | None = None
@@ -44,7 +47,7 @@ class RunState:
     def setup(self) -> "Setup":
         from harness.run.setup import Setup
 
-        return Setup(self.options, self.config.invocation_params.dir, self.config.rootpath, self._workers)
+        return Setup(self.options, self.config.invocation_params.dir, self.config.rootpath, self.workers)
 
     @property
     def run_folder(self) -> Path:

@@ -8,6 +8,7 @@ from harness.core.outcome import Outcome, Stage, Verdict
 from harness.plugin.items import RecordedItem
 
 PAYLOAD = "harness_payload"
+CATEGORY = "harness_category"  # what pytest is to count a report as, if not as its outcome
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -15,7 +16,9 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if isinstance(item, RecordedItem) and (call.when == "call" or (call.when == "setup" and not report.passed)):
+    if isinstance(item, RecordedItem) and item.is_kept and call.when == "call":
+        vars(report).update({PAYLOAD: {"kept": item.nodeid}, CATEGORY: "deselected"})
+    elif isinstance(item, RecordedItem) and (call.when == "call" or (call.when == "setup" and not report.passed)):
         result = item.result or item.result_of(_cut_short(call))
         setattr(report, PAYLOAD, {"result": result.to_json(), "files": item.files, "target": item.target.to_json()})
         item.result, item.files = None, {}

@@ -33,8 +33,7 @@ class Listing:
 
     @property
     def unit(self) -> str:
-        """The same for all targets of one subject, and so on machines with different devices."""
-        return self.id.removesuffix(f"{self.target.name}]")
+        return unit_name(self.parent, self.subject)
 
     def rules(self, setup: Setup) -> CaseRules:
         """The known issues that are in force for it."""
@@ -44,6 +43,11 @@ class Listing:
     def result_of(self, outcome: Outcome) -> Result:
         subject = self.subject
         return new_result(self.id, subject.case, self.target, outcome, variant=subject.variant, tags=subject.tags)
+
+
+def unit_name(parent: str, subject: Subject) -> str:
+    """The same for all targets of one subject, and so on machines with different devices."""
+    return f"{parent}::{subject.item_name('')}".removesuffix("]")
 
 
 def new_result(node_id: str, case: str, target: Target, outcome: Outcome, **more: Mapping[str, str]) -> Result:

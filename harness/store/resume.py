@@ -1,14 +1,23 @@
-"""Finds the killed run that --resume continues."""
+"""The killed run that --resume continues: which it is, what it died in, and which of its results stay."""
 
+import contextlib
 import fcntl
+import json
 import os
+import shutil
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import UsageError
+from harness.core.result import Result
+from harness.store.atomic import write_atomically
+from harness.store.failures import folder_name
+from harness.store.runs import RESULTS_FILE
 from harness.store.stored import StoredRun, list_runs, read_run
 
+_ATTEMPT_FILE = ".attempt"
 _MUST_AGREE = ("selection", "partial", "versions", "commit", "compiler", "flags", "seed")
 
 
@@ -43,3 +52,63 @@ def unfinished_run(results: Path, facts: Mapping[str, Any]) -> StoredRun | None:
         raise UsageError(f"cannot resume {alike[-1].folder}: it is still running")
     os.close(descriptor)
     return read_run(alike[-1].folder)
+
+
+class AttemptFile:
+    """Holds what the run's process is doing. One that is left behind says what it died in."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file = (folder / _ATTEMPT_FILE).open("wb", buffering=0)
+
+    def write(self, attempt: str) -> None:
+        with contextlib.suppress(OSError):  # a full disk is reported with the next result
+            os.pwrite(self._file.fileno(), json.dumps(attempt).encode() + b"\n", 0)
+
+    def remove(self) -> None:
+        self._file.close()
+        Path(self._file.name).unlink(missing_ok=True)
+
+    @staticmethod
+    def left_in(folder: Path) -> str:
+        try:
+            return str(json.loads((folder / _ATTEMPT_FILE).read_bytes().partition(b"\n")[0]))
+        except (OSError, ValueError):
+            return ""
+
+
+class Resumed:
+    """The results of an unfinished run, each of which waits to be kept or discarded."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self._folder = run.folder
+        self._waiting = {result.id: result for result in run.results}
+        self._kept, self._earlier = 0, len(self._waiting)
+        self.fingerprints = {result.id: result.fingerprint for result in run.results if result.fingerprint}
+        self.deaths: list[str] = [*run.fields.get("deaths", ()), *filter(None, [AttemptFile.left_in(run.folder)])]
+
+    @property
+    def fatal_attempts(self) -> list[str]:
+        """One death may be a kill from outside, which is no fault of the case."""
+        return [attempt for attempt, count in Counter(self.deaths).items() if count > 1]
+
+    @property
+    def summary(self) -> str:
+        kept = f"resumed: kept {self._kept:,} of {self._earlier:,} earlier results"
+        return kept if self._kept == self._earlier else f"{kept}; the others were not shown to be unchanged"
+
+    def keep(self, node_id: str) -> Result | None:
+        self._kept += node_id in self._waiting
+        return self._waiting.pop(node_id, None)
+
+    def discard(self, node_id: str) -> None:
+        if (result := self._waiting.pop(node_id, None)) and result.failure:
+            shutil.rmtree(self._folder / folder_name(node_id), ignore_errors=True)
+
+    def drop_the_rest(self) -> None:
+        """Leaves one line for each case, and none for a case that is gone."""
+        if self._kept == self._earlier:
+            return
+        results = [result for result in read_run(self._folder).results if result.id not in self._waiting]
+        write_atomically(self._folder / RESULTS_FILE, "".join(json.dumps(each.to_json()) + "\n" for each in results))
+        for node_id in list(self._waiting):
+            self.discard(node_id)

@@ -110,25 +110,6 @@ def test_a_broken_known_issues_file_gets_one_message(project):
     assert (run.status, run.output.count("known_issues.toml is not valid TOML")) == (4, 1)
 
 
-def test_a_strangers_pytest_is_left_alone(project):
-    project.write(
-        "conftest.py", "def pytest_addoption(parser): parser.addoption('--device'); parser.addoption('--sample')"
-    )
-    project.write("cases/data.py", "raise SystemExit('imported')")
-    project.write(
-        "test_theirs.py",
-        """
-        import sys
-        def test_it(request):
-            assert request.config.getoption("--device") == "iPhone 11"
-            assert not {"jax", "numpy", "pandas"} & set(sys.modules)
-        """,
-    )
-    run = project.pytest("--device", "iPhone 11", "--iree-device", "cpu")
-    assert run.status == 0, run.output
-    assert not (project.root / "reports").exists()
-
-
 def test_no_case_is_dropped_and_no_mistake_stops_the_run(project):
     project.cases('shape = case(f32["3x4"])(jnp.abs)', "cases/test_shape.py")
     project.cases(

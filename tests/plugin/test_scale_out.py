@@ -1,5 +1,6 @@
 """Samples, shards, merging and remote workers."""
 
+import itertools
 import json
 import socket
 import subprocess
@@ -10,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.core.selection import sample
+from harness.plugin.lookahead import cut_into_blocks
+from harness.run.batches import BATCH_SIZE
 
 SWEEP = """
     double = case(f32["n"], sizes={"n": [1, 2, 3, 4]})(lambda x: x * 2)
@@ -24,6 +27,35 @@ def test_a_sample_is_seeded_and_spread(groups, count, seed):
     assert len(chosen) == min(count, len(groups))
     taken, sizes = Counter(groups[name] for name in chosen), Counter(groups.values())
     assert all(taken[group] >= min(sizes[group], max(taken.values()) - 1) for group in sizes)
+
+
+@given(st.integers(1, 3000), st.integers(1, 3), st.integers(2, 16))
+def test_blocks_are_whole_variants_and_full_batches_unless_a_worker_would_be_idle(variants, targets, workers):
+    ends = cut_into_blocks([f"v{number}" for number in range(variants) for _ in range(targets)], workers)
+    sizes = [(end - start) / targets for start, end in itertools.pairwise([0, *ends])]
+    assert sum(sizes) == variants
+    assert all(size > 0 and size.is_integer() for size in sizes)
+    assert max(sizes) < variants / workers + 1
+    assert variants < workers * BATCH_SIZE or all(size % BATCH_SIZE == 0 for size in sizes[:-1])
+
+
+def test_each_variant_is_exported_by_one_worker_and_batches_are_full(project):
+    project.cases(
+        """
+        import os
+
+        @case(f32["n"], sizes={"n": range(1, 33)})
+        def double(x):
+            open("traced", "a").write(f"{len(x)} {os.getpid()}\\n")
+            return x * 2
+        """
+    )
+    compiler = project.compiler(f"echo >> {project.root}/compiles")
+    run = project.pytest("cases", "--device=vmvx", "--config=default,O2", "-n2", f"--iree-compile={compiler}")
+    assert Counter(run.verdicts.values()) == {"pass": 64}
+    traces = {tuple(line.split()) for line in (project.root / "traced").read_text().splitlines()}
+    assert list(Counter(process for _, process in traces).values()) == [16, 16]
+    assert (project.root / "compiles").read_text() == "\n" * 4
 
 
 def test_shards_partition_and_merge(project):

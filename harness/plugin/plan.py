@@ -1,0 +1,59 @@
+"""What a process has collected and selected, as plain data that an xdist worker can send."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+import pytest
+
+from harness.core.outcome import Outcome
+from harness.core.result import Result
+from harness.plugin.items import CaseItem, RecordedItem
+from harness.plugin.lookahead import block_ends, unit_of
+from harness.plugin.state import STATE
+
+
+class PlannedCase(TypedDict):
+    """Enough to make the result of a case whose process has died."""
+
+    unit: str
+    case: str
+    device: str
+    config: str
+    variant: dict[str, Any]
+    tags: dict[str, str]
+
+
+class Plan(TypedDict):
+    cases: dict[str, PlannedCase]  # by node id; each must give a result
+    devices: dict[str, dict[str, Any]]
+    block_ends: list[int]
+    is_empty_shard: bool
+
+
+def plan_of(session: pytest.Session) -> Plan:
+    items: Sequence[RecordedItem] = [item for item in session.items if isinstance(item, RecordedItem)]
+    targets = {item.target.device_name: item.target for item in items}
+    return Plan(
+        cases={item.nodeid: _planned(item) for item in items},
+        devices={name: target.to_json() for name, target in targets.items()},
+        block_ends=block_ends(session) if items else [],
+        is_empty_shard=session.config.stash[STATE].is_empty_shard,
+    )
+
+
+def _planned(item: RecordedItem) -> PlannedCase:
+    variant, tags = (item.subject.variant, item.subject.tags) if isinstance(item, CaseItem) else ({}, {})
+    return PlannedCase(
+        unit=unit_of(item),
+        case=item.case,
+        device=item.target.device_name,
+        config=item.target.config.name,
+        variant=dict(variant),
+        tags=dict(tags),
+    )
+
+
+def planned_result(plan: Plan, node_id: str, outcome: Outcome) -> Result:
+    each = plan["cases"][node_id]
+    where = (node_id, each["case"], each["device"], outcome.verdict, outcome.stage)
+    return Result(*where, config=each["config"], variant=each["variant"], tags=each["tags"]).ending_in(outcome)
