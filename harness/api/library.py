@@ -24,6 +24,8 @@ from harness.run.settings import DEFAULT_TIMEOUT
 from harness.run.workarounds import as_compiled
 from harness.sources.tracing import export as exporting
 from harness.sources.tracing.naming import leaves_by_name
+from harness.sources.tracing.results import restored
+from harness.sources.tracing.skeleton import Parts, Skeleton, without_key_type
 from harness.sources.tracing.user_jit import bind_as_jitted
 from harness.store.array_files import file_errors, save_archive
 from harness.store.atomic import write_atomically
@@ -40,7 +42,7 @@ def export(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> "
     constraints = as_tuple(static.pop("constraints")) if is_ours else ()
     binding = bind_as_jitted(function, arguments, static)
     exported = exporting.export(binding, exporting.symbolic_sizes(binding.size_names, constraints, {}))
-    return Module(exported.text, _Calling(binding.tree, exported.out_tree), _plain=exported.plain)
+    return Module(exported.text, _Calling(out_tree=exported.out_tree, skeleton=binding.skeleton), _plain=exported.plain)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class _Calling:
     out_tree: Any = None
     kept: tuple[int, ...] | None = None  # the leaves that jax.jit did not drop as unused
     leading: tuple[Any, ...] = ()  # what comes before them
+    skeleton: Skeleton | None = None  # in place of in_tree, for our own export
 
     @classmethod
     def of(cls, exported: Any) -> Self:
@@ -61,7 +64,13 @@ class _Calling:
         return cls(tree, exported.out_tree, tuple(exported.module_kept_var_idx), choice)
 
     @refusing_deep_trees()
-    def flatten(self, arguments: tuple[Any, ...], count: int) -> list[Any]:
+    def split(self, arguments: tuple[Any, ...], count: int) -> Parts:
+        if self.skeleton is None:
+            return Parts(list(map(without_key_type, self._flatten(arguments, count))))
+        self.skeleton.take(arguments, "", parts := Parts())
+        return parts
+
+    def _flatten(self, arguments: tuple[Any, ...], count: int) -> list[Any]:
         if self.in_tree is None:
             leaves = jax.tree.leaves(arguments)
             return [*self.leading, *(leaves if len(self.leading) + len(leaves) == count else arguments)]
@@ -182,8 +191,9 @@ class Executable:
         self._session, self._interface, self._calling = session, interface, calling
 
     def __call__(self, *arguments: Any) -> Any:
-        inputs = self._interface.accept(self._calling.flatten(arguments, len(self._interface.inputs)))
-        return self._calling.unflatten(self._session.call("main", inputs, self._interface.outputs))
+        parts = self._calling.split(arguments, len(self._interface.inputs))
+        outputs = self._session.call("main", self._interface.accept(parts.leaves, parts.paths), self._interface.outputs)
+        return restored(self._calling.unflatten(outputs), parts.variables)
 
     def swap(self, values: Mapping[str, Any] | str | Path | None = None, /, **named: Any) -> None:
         """Loads the same artifact with other values, from a file or by name. Those not given stay as they are."""

@@ -22,8 +22,9 @@ from harness.sources.own_reference import own_reference
 from harness.sources.subject import Context, Draft, Plain, Subject
 from harness.sources.substitution import given_values, reference_module, substituted
 from harness.sources.tracing.binding import match_parameters
-from harness.sources.tracing.export import Export, export, output_paths, plain_export, symbolic_sizes
+from harness.sources.tracing.export import Export, export, plain_export, symbolic_sizes
 from harness.sources.tracing.gradient import with_gradient
+from harness.sources.tracing.results import output_paths
 from harness.sources.tracing.user_jit import bind_as_jitted
 
 

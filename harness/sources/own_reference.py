@@ -13,7 +13,8 @@ from harness.core.outcome import Stage, Verdict
 from harness.ir.interface import Interface, adapt
 from harness.sources.guard import user_code
 from harness.sources.python_worker import PythonWorker
-from harness.sources.tracing.export import Export, output_paths
+from harness.sources.tracing.export import Export
+from harness.sources.tracing.results import as_arrays, output_paths, results_tree
 
 
 def own_reference(
@@ -25,25 +26,25 @@ def own_reference(
     seconds: float,
 ) -> list[np.ndarray]:
     """In a worker, where a native crash costs one case. What cannot be sent there, or raises there, runs here."""
-    binding = forward.binding
+    binding, wanted = forward.binding, results_tree(forward.out_tree)  # XLA gives the variables that change
     with user_code(Stage.REFERENCE, seconds):
         copies = [array.copy() for array in inputs[: len(binding.leaves)]]  # it may sort in place
-        call = binding.call(copies, lambda *arguments, **static: functools.partial(reference, *arguments, **static))
+        call = binding.apply(lambda *arguments, **static: functools.partial(reference, *arguments, **static), copies)
     with binding.precision():
         structure, leaves = worker.call(functools.partial(_flat_result, call), seconds) or (None, [])
     with user_code(Stage.REFERENCE, seconds):
-        if structure != str(forward.out_tree):
+        if structure != str(wanted):
             with binding.precision():
                 leaves, tree = _evaluated(call)
-            if tree != forward.out_tree:
-                message = f"wrong tree structure: the program returns {forward.out_tree}, and reference= returns {tree}"
+            if tree != wanted:
+                message = f"wrong tree structure: the program returns {wanted}, and reference= returns {tree}"
                 raise StageError(Verdict.MISMATCH, Stage.NUMERICS, message)
-        return _as_declared(leaves, forward.out_tree, interface)
+        return _as_declared(leaves, wanted, interface)
 
 
 def _evaluated(call: Callable[[], Any]) -> tuple[list[Any], Any]:
     with jax.default_device(jax.devices("cpu")[0]), np.errstate(all="ignore"):
-        return jax.tree.flatten(call())
+        return jax.tree.flatten(as_arrays(call()))
 
 
 def _flat_result(call: Callable[[], Any]) -> tuple[str, list[Any]]:
@@ -53,8 +54,9 @@ def _flat_result(call: Callable[[], Any]) -> tuple[str, list[Any]]:
 
 
 def _as_declared(leaves: Sequence[Any], tree: Any, interface: Interface) -> list[np.ndarray]:
-    arrays = [adapt(leaf, declared.dtype) for leaf, declared in zip(leaves, interface.outputs, strict=True)]
-    for path, array, declared in zip(output_paths(tree), arrays, interface.outputs, strict=True):
+    outputs = interface.outputs[: tree.num_leaves]
+    arrays = [adapt(leaf, declared.dtype) for leaf, declared in zip(leaves, outputs, strict=True)]
+    for path, array, declared in zip(output_paths(tree), arrays, outputs, strict=True):
         if array.dtype != declared.dtype or not declared.admits(array.shape):
             what, given = (
                 "dtype" if array.dtype != declared.dtype else "shape",

@@ -19,7 +19,7 @@ from harness.sources.program.instances import ClassInfo, InstanceInfo, class_inf
 from harness.sources.program.layout import Slot
 from harness.sources.program.traced import Method, Traced
 from harness.sources.subject import Context, Draft, Subject
-from harness.sources.tracing.export import output_paths
+from harness.sources.tracing.results import output_paths
 
 MAX_CALLS = 10_000
 _READER = "_final_state"  # no exported method can have a private name

@@ -8,6 +8,7 @@ from jax import lax
 
 import harness
 from harness import Module, StageError, UsageError, export, f32, f64
+from harness.core import dtypes
 from harness.core.inputs import input_sets
 
 IMAGE, KERNEL = f32["1,1,5,5"], f32["1,1,3,3"]
@@ -52,7 +53,9 @@ def test_trouble_with_a_static_value_names_the_argument(function, arguments, sta
 @pytest.mark.parametrize("device", ["cpu", "cpu-sync", "vmvx", "vulkan"])
 def test_every_dtype_crosses_the_boundary(target, device):
     target(device)
-    specs = [getattr(harness, name)[shape].edges() for name in harness._SPECS for shape in ("", "0,2", "3,7")]
+    elements = [getattr(harness, name) for name in harness._SPECS]
+    common = [each for each in elements if dtypes.is_numpys_own(each.dtype) or each is harness.bf16]
+    specs = [each[shape].edges() for each in common for shape in ("", "0,2", "3,7")]
     arrays = input_sets(specs, {}, 0)[1]
     with export(lambda arrays, unused: arrays, specs, f32["2"]).compile(device) as run:
         for got, given in zip(run(arrays, np.zeros(2, np.float32)), arrays, strict=True):

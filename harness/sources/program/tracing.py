@@ -19,6 +19,7 @@ from harness.ir.interface import adapt
 from harness.sources.program.declaring import NUMBERS, ProgramError, has_type, loaded
 from harness.sources.program.layout import EntryPoint, Layout, Slot, dims_of, dtype_of
 from harness.sources.tracing.binding import Binding
+from harness.sources.tracing.skeleton import Parts, split_each
 
 FRAME = "__harness_frame__"  # in the __dict__ of the instance that a method gets as self
 
@@ -185,7 +186,8 @@ def trace_method(cls: type, layout: Layout, entry: EntryPoint) -> PureMethod:
         typed = zip(shapes, [*(slot.dtype for slot in reads), *argument_dtypes], strict=True)
         leaves: Any = tuple(jax.ShapeDtypeStruct(*each) for each in typed)
         wide = any(dtypes.needs_x64(slot.dtype) for slot in layout.globals)
-        return _Binding(pure, {}, jax.tree.structure(leaves), leaves, (), wide=wide)
+        paths = tuple(f"args[{position}]" for position in range(len(leaves)))
+        return _Binding(pure, {}, split_each(leaves, paths, Parts()), leaves, paths, wide=wide)
 
     # A first trace, with all the state, finds which of it the method reads.
     survey = bound(layout.globals)
@@ -212,6 +214,9 @@ def trace_method(cls: type, layout: Layout, entry: EntryPoint) -> PureMethod:
 @dataclass(frozen=True, eq=False)
 class _Binding(Binding):
     wide: bool = False  # 64-bit state needs JAX's 64-bit mode even in a method that only stores to it
+
+    def call(self, leaves: Sequence[Any]) -> Any:
+        return self.function(*leaves)
 
     def precision(self) -> Any:
         return jax.enable_x64(True) if self.wide else super().precision()

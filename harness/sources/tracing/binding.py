@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from harness.core import dtypes
-from harness.core.case import Lazy
 from harness.core.errors import UsageError, unknown_name
 from harness.core.spec import ElementType, Spec
+from harness.sources.tracing.results import as_arrays
+from harness.sources.tracing.skeleton import Parts, Skeleton, split_each
 
 _PYTHON_SCALARS = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -22,23 +23,29 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 class Binding:
     function: Callable[..., Any]
     static: Mapping[str, Any]
-    tree: Any  # of the tuple of run-time arguments
+    skeleton: Skeleton  # of the tuple of run-time arguments
     leaves: tuple[Spec | np.ndarray, ...]
-    parameters: tuple[str, ...]  # the name of each run-time argument
+    leaf_names: tuple[str, ...]  # such as model.layers[0].weight
     weak: frozenset[int] = frozenset()  # leaves that were Python numbers, which adapt to the other operand's dtype
     static_positions: Mapping[int, str] | None = None  # static values that stand before a run-time argument
 
-    def call(self, leaves: Sequence[Any], function: Callable[..., Any] | None = None) -> Any:
-        """Calls the function, or a reference with the same parameters."""
-        arguments, keywords = list(self.tree.unflatten(leaves)), dict(self.static)
+    def call(self, leaves: Sequence[Any]) -> Any:
+        """The function's results as plain arrays, with the variables that it changed."""
+        variables: dict[str, Any] = {}
+        arguments = self.skeleton.build(iter(leaves), variables)
+        before = {path: jax.tree.leaves(variable) for path, variable in variables.items()}
+        results = self._with_statics(self.function, arguments)
+        return as_arrays(results, {path: each for path, each in variables.items() if _changed(each, before[path])})
+
+    def apply(self, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
+        """Whatever another function with the same parameters returns."""
+        return self._with_statics(function, self.skeleton.build(iter(leaves), {}))
+
+    def _with_statics(self, function: Callable[..., Any], run_time: Sequence[Any]) -> Any:
+        arguments, keywords = list(run_time), dict(self.static)
         for position, name in sorted((self.static_positions or {}).items()):
             arguments.insert(position, keywords.pop(name))
-        return (function or self.function)(*arguments, **keywords)
-
-    @property
-    def leaf_names(self) -> list[str]:
-        paths = jax.tree_util.tree_flatten_with_path(self.tree.unflatten(range(len(self.leaves))))[0]
-        return [self.parameters[path[0].idx] + jax.tree_util.keystr(path[1:]) for path, _ in paths]
+        return function(*arguments, **keywords)
 
     @property
     def size_names(self) -> list[str]:
@@ -62,13 +69,19 @@ class Binding:
         return replace(self, static={name: _hashable(value) for name, value in self.static.items()})
 
 
+def _changed(variable: Any, before: Sequence[Any]) -> bool:
+    return list(map(id, jax.tree.leaves(variable))) != list(map(id, before))
+
+
 def bind(function: Callable[..., Any], arguments: Sequence[Any], static: Mapping[str, Any]) -> Binding:
-    loaded = jax.tree.map(lambda leaf: leaf.load() if isinstance(leaf, Lazy) else leaf, tuple(arguments))
-    parameters, static_positions = match_parameters(function, len(loaded), static)
-    paths, tree = jax.tree_util.tree_flatten_with_path(loaded)
-    leaves = tuple(_leaf(value, parameters[path[0].idx]) for path, value in paths)
-    weak = frozenset(i for i, (_, value) in enumerate(paths) if type(value) in (int, float, complex))
-    return Binding(function, static, tree, leaves, parameters, weak, static_positions)
+    parameters, static_positions = match_parameters(function, len(arguments), static)
+    for name, value in zip(parameters, arguments, strict=True):
+        if isinstance(value, str | bytes | type):  # a slip, as a rule: "4,4" or np.float32 in place of a spec
+            raise UsageError(f"the argument {name!r} holds {value!r}, not an array; {how_to_declare(name)}")
+    skeleton = split_each(arguments, parameters, parts := Parts())
+    leaves = tuple(map(_leaf, parts.leaves, parts.paths))
+    weak = frozenset(i for i, value in enumerate(parts.leaves) if type(value) in (int, float, complex))
+    return Binding(function, static, skeleton, leaves, tuple(parts.paths), weak, static_positions)
 
 
 def match_parameters(
@@ -107,23 +120,22 @@ def how_to_declare(name: str) -> str:
     return f'declare it static: static={{"{name}": [value]}} in @case, or {name}=value in harness.export'
 
 
-def _leaf(value: Any, parameter: str) -> Spec | np.ndarray:
+def _leaf(value: Any, path: str) -> Spec | np.ndarray:
     if isinstance(value, Spec):
         return value
     if isinstance(value, ElementType):
-        raise UsageError(f'the argument {parameter!r} needs a shape, as in {value}["2,3"], or {value}[""] for a scalar')
+        raise UsageError(f'the argument {path} needs a shape, as in {value}["2,3"], or {value}[""] for a scalar')
     if isinstance(value, jax.ShapeDtypeStruct):
         return ElementType(np.dtype(value.dtype))[tuple(value.shape)]
     if type(value) in _PYTHON_SCALARS:
         fits = not isinstance(value, int) or abs(value) < 2**31
         return np.asarray(value, _PYTHON_SCALARS[type(value)] if fits else np.int64)
-    if not hasattr(value, "dtype") or isinstance(value, type):
-        raise UsageError(f"the argument {parameter!r} holds {value!r}, not an array; {how_to_declare(parameter)}")
-    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        raise UsageError(f"the argument {parameter!r} is a typed key; pass jax.random.key_data(key) and wrap it inside")
     array = np.asarray(value)
     array = array.astype(array.dtype.newbyteorder("="), copy=False) if array.dtype.byteorder == ">" else array
-    dtypes.mlir_name(array.dtype)
+    try:
+        dtypes.mlir_name(array.dtype)
+    except UsageError as error:
+        raise UsageError(f"the argument {path}: {error}") from None
     return array
 
 

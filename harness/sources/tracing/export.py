@@ -121,7 +121,7 @@ def plain_export(exported: Export, sizes: Mapping[str, Any]) -> Plain:
         if jitted := own_jit(binding.function):
             # It may not take the arrays as they are, as where an argument is a typed key.
             with contextlib.suppress(Exception):
-                plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: binding.call(abstract, exporter))
+                plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: binding.apply(exporter, abstract))
         if not isinstance(plain, jax.export.Exported) or len(plain.in_avals) != len(abstract):
             jitted = _jitted(binding, exported.donated, keep_unused=False)
             plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: exporter(*abstract))
@@ -181,11 +181,6 @@ def lower_for_cpu(binding: Binding, sizes: Mapping[str, Any], locations: bool = 
     with mlir.parsed(text) as module:
         remove_sharding(module)
         return mlir.to_text(module, locations)
-
-
-def output_paths(out_tree: Any, root: str = "result") -> tuple[str, ...]:
-    paths = jax.tree_util.tree_flatten_with_path(out_tree.unflatten(range(out_tree.num_leaves)))[0]
-    return tuple(root + (jax.tree_util.keystr(path) or "[0]") for path, _ in paths)
 
 
 def _advice(binding: Binding, sizes: Mapping[str, Any], error: Exception) -> str | None:

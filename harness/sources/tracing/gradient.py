@@ -10,6 +10,7 @@ from harness.core import dtypes
 from harness.core.errors import UsageError
 from harness.core.spec import Spec
 from harness.sources.tracing.binding import Binding
+from harness.sources.tracing.skeleton import Parts, split_each
 
 
 def with_gradient(binding: Binding, sizes: Mapping[str, Any]) -> tuple[Binding, list[str]]:
@@ -36,6 +37,6 @@ def with_gradient(binding: Binding, sizes: Mapping[str, Any]) -> tuple[Binding, 
 
     flat_shapes = jax.tree.leaves(shapes)
     weights = [Spec(np.dtype(flat_shapes[i].dtype), flat_shapes[i].shape) for i in outputs]
-    leaves, tree = jax.tree.flatten((list(binding.leaves), weights))
-    extended = Binding(value_and_gradient, {}, tree, tuple(leaves), ("args", "weights"), binding.weak)
+    skeleton = split_each((list(binding.leaves), weights), ("args", "weights"), parts := Parts())
+    extended = Binding(value_and_gradient, {}, skeleton, tuple(parts.leaves), tuple(parts.paths), binding.weak)
     return extended, [f"grad[{binding.leaf_names[i]}]" for i in chosen]
