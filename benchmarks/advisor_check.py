@@ -11,12 +11,12 @@ from harness.backends.cache import default_cache_folder
 from harness.backends.iree.service import RuntimeService
 from harness.backends.process.child import Limits
 from harness.core.inputs import input_sets
-from harness.core.target import BUILT_IN
-from harness.core.trial import Subject
+from harness.core.target import BUILT_IN, Target
 from harness.ir.merging import with_prefix
 from harness.report.advice_text import advice_lines
 from harness.run.engine import Engine
 from harness.run.settings import Settings
+from harness.sources.subject import Subject
 from harness.tools.advisor.jobs import Workbench, member_prefix
 from harness.tools.advisor.padding import pad
 from harness.tools.advisor.strategies import Advisor
@@ -35,9 +35,9 @@ def _really(bench: Workbench, artifacts: Sequence[Sequence[Subject]], route: Rou
     }
     started = time.perf_counter()
     for number, subjects in enumerate(artifacts):
-        texts = [subject.prepare(engine).module for subject in subjects]
+        texts = [engine.trials.export(subject).trial.module for subject in subjects]
         module = "".join(with_prefix(text, member_prefix(i)) for i, text in enumerate(texts)) if texts[1:] else texts[0]
-        binary = engine.compiler.compile(module, target, Limits(3600)).binary
+        binary = engine.backends.of(target).compile(module, target, Limits(3600)).binary
         runtime.load(str(number), target.device.driver, None, binary)
     compiled = time.perf_counter()
     for length, count in workload.calls.items():
@@ -53,11 +53,12 @@ def main() -> None:
     parser.add_argument("case", nargs="?", default="cases/lengths.py::chain_distances")
     parser.add_argument("--device", default="cpu-sync", choices=BUILT_IN)
     parser.add_argument("--calls", type=int, default=100, help="at each length")
+    parser.add_argument("--lengths", type=int, default=50)
     arguments = parser.parse_args()
-    lengths = sorted(np.random.default_rng(0).choice(np.arange(40, 400), 50, replace=False).tolist())
+    lengths = sorted(np.random.default_rng(0).choice(np.arange(40, 400), arguments.lengths, replace=False).tolist())
     workload = make_workload(arguments.case, {"n": dict.fromkeys(lengths, arguments.calls)})
     with Engine(Settings(cache=default_cache_folder())) as engine:
-        bench = Workbench(engine, engine.target(BUILT_IN[arguments.device]), workload)
+        bench = Workbench(engine, engine.probe(Target(BUILT_IN[arguments.device])), workload)
         advice = Advisor(bench, print).advise()
         print(*advice_lines(advice), sep="\n", flush=True)
         edges = advice.edges

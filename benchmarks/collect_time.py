@@ -1,5 +1,6 @@
 """Times `pytest cases --collect-only` against importing JAX, each as a whole process. Run it in a checkout."""
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -7,10 +8,11 @@ import sys
 import tempfile
 import time
 
-_ROUNDS = 9
-
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as bytecode, tempfile.TemporaryDirectory() as empty:
         # As Python does by default: without bytecode, pytest compiles every plugin again in each run.
         env = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
@@ -20,7 +22,7 @@ def main() -> None:
             "collect an empty folder": ["-m", "pytest", empty, "--collect-only", "-q"],
         }
         seconds: dict[str, list[float]] = {name: [] for name in commands}
-        for _ in range(1 + _ROUNDS):
+        for _ in range(1 + rounds):
             for name, arguments in commands.items():
                 started = time.perf_counter()
                 done = subprocess.run([sys.executable, *arguments], env=env, capture_output=True)

@@ -41,7 +41,7 @@ def main() -> None:
     for run in parser.parse_args().runs:
         for result in read_run(run).results:
             if result.failure:
-                cluster = (result.device, result.signature if result.stage is Stage.COMPILE else result.id)
+                cluster = (result.target, result.signature if result.stage is Stage.COMPILE else result.id)
                 clusters[cluster] = result, run / result.failure
     doubtful = [(result, folder) for result, folder in clusters.values() if not is_confirmed(result, folder)]
     for result, folder in doubtful:

@@ -4,9 +4,10 @@ import argparse
 from dataclasses import replace
 
 from harness.backends.cache import default_cache_folder
-from harness.core.target import BUILT_IN
+from harness.core.target import BUILT_IN, Target
 from harness.oracle.sweeps import find_sweeps
 from harness.run.engine import Engine
+from harness.run.listing import Listing
 from harness.run.settings import Settings
 from harness.sources.cases import case_subjects
 from harness.tools.advisor.workload import find_cases
@@ -16,13 +17,16 @@ from harness.tools.bench.measure import measure
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
-    name, (case,) = find_cases("cases/sweeps.py::unrolled_loop_sweep")
+    parser.add_argument("--case", default="cases/sweeps.py::unrolled_loop_sweep", help="one with a static depth")
+    arguments = parser.parse_args()
+    name, (case,) = find_cases(arguments.case)
     beyond = 2 * max(case.static["depth"])
     subjects = case_subjects(name, replace(case, static={"depth": (*case.static["depth"], beyond)}))
     with Engine(Settings(cache=default_cache_folder())) as engine:
-        target = replace(engine.target(BUILT_IN["cpu"]), absence="only compiles are of interest")
-        *fitted, direct = measure(engine, {each.label: each for each in subjects}, target, rounds).values()
+        target = Target(BUILT_IN["cpu"], absence="only compiles are of interest")
+        *fitted, direct = measure(
+            engine, [Listing("", each, target, None) for each in subjects], arguments.rounds
+        ).values()
     for metric in ("compile_seconds", "compile_cpu_seconds"):
         (sweep,) = find_sweeps([series for each in fitted for series in each.series], metric)
         measured = next(series.median for series in direct.series if series.metric == metric)

@@ -1,5 +1,6 @@
 """Plants a real failing op in a program of over 200 ops, and times `harness reduce` on it."""
 
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from harness import case, f32
 
 def layers(x, y):
-    for step in range(8):
+    for step in range(STEPS):
         x = jnp.where(x > y, jnp.tanh(x + y), 0.9 * x - y / (step + 2)) + 0.01 * y.sum(axis=0)
     return x
 
@@ -28,9 +29,12 @@ def mismatch(x, y):
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=8, help="before the planted op, and as many after it")
+    steps = parser.parse_args().steps
     harness = [sys.executable, "-m", "harness"]
     with tempfile.TemporaryDirectory() as root:
-        Path(root, "planted.py").write_text(_CASES)
+        Path(root, "planted.py").write_text(f"STEPS = {steps}{_CASES}")
         subprocess.run([*harness, "run", "planted.py", "--device=cpu"], cwd=root, capture_output=True, check=False)
         folders = sorted(Path(root).glob("reports/runs/*/failures/*"))
         if len(folders) != 2:

@@ -5,6 +5,7 @@ import json
 import statistics
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from harness.tools.bench.timing import time_runs
 from harness.backends.iree.tools import stock_tool
 from harness.core.case import Case
 from harness.core.spec import f32
-from harness.core.target import BUILT_IN
+from harness.core.target import BUILT_IN, Target
+from harness.core.timing import Stopwatch
 from harness.run.engine import Engine
 from harness.run.settings import Settings
 from harness.sources.cases import case_subjects
@@ -40,17 +42,19 @@ def main() -> None:
         "distances": Case(lambda x: ((x[:, None] - x[None]) ** 2).sum(axis=-1), (f32["1200,3"],)),
     }
     with Engine(Settings()) as engine:
-        target = engine.target(BUILT_IN[arguments.device])
+        target = engine.probe(Target(BUILT_IN[arguments.device]))
         for name, case in kernels.items():
-            trial = engine.trial(case_subjects(name, case)[0])
-            artifact, calls = engine.compiler.compile(trial.module, target, engine.settings.limits()), trial.calls()
+            trial = engine.trial(case_subjects(name, case)[0], target)
+            artifact, calls = engine.judge(trial, target).artifact, trial.calls
+            assert artifact, f"{name} does not compile"
+            trial = replace(trial, artifact=artifact)
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "module.vmfb").write_bytes(artifact.binary)
                 for number, array in enumerate(calls[0].inputs):
                     np.save(Path(folder, f"{number}.npy"), array)
                 pairs = [
                     (
-                        time_runs(engine, trial, target, artifact, calls)[0]["run_seconds"],
+                        engine.judge(trial, target, Stopwatch()).timings[0]["run_seconds"],
                         _their_seconds(Path(folder), target.device.driver),
                     )
                     for _ in range(arguments.rounds)

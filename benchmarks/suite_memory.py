@@ -16,7 +16,7 @@ import psutil
 
 from harness.sources.suites import Suite
 
-_PROCESSES = {"runtime_service": "runtime worker", "xla_service": "XLA worker", "iree-compile": "one compiler"}
+_PROCESSES = {"iree.service": "runtime worker", "reference_service": "XLA worker", "iree-compile": "one compiler"}
 
 
 def peaks_of(command: list[str], folder: str) -> Counter[str]:

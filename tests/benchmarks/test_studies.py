@@ -1,0 +1,73 @@
+"""Each study still runs, at its smallest size. Their figures are not judged here."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+MODULE = """
+func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {{
+  %y = stablehlo.{} %x, %x : tensor<2xf32>
+  return %y : tensor<2xf32>
+}}
+"""
+CASES = """
+@case(f32["4"], static={"depth": [1, 2, 3, 4]})
+def loop(x, depth):
+    return sum([x] * depth) * 2
+
+@case(f32["n"], sizes={"n": [4]})
+def double(x):
+    return x + x
+"""
+SUITE = "stablehlo:{}/suite"
+
+
+@pytest.fixture
+def study(project, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])))
+    project.cases(CASES)
+    for op in ("add", "multiply"):
+        project.write(f"suite/{op}_float32.mlir", MODULE.format(op))
+
+    def run(name, *arguments):
+        done = project.run(
+            sys.executable, "-m", f"benchmarks.{name}", *(str(a).format(project.root) for a in arguments)
+        )
+        assert done.status == 0, done.output
+        return done.output
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "prints"),
+    [
+        ("advisor_check cases/mine.py::double --lengths=2 --calls=1 --device=vmvx", r"predicted [\d.]+ s, took"),
+        ("collect_time --rounds=1", r"collect cases: [\d.]+ s"),
+        ("constant_swap --layers=1", r"times"),
+        ("growth_check --case=cases/mine.py::loop --rounds=1", r"at depth 8: predicted"),
+        ("reduce_time --steps=0", r"mismatch: \d+ ops to 1 in"),
+        ("regression_rates simulated --times=1 --series=20", r"\d"),
+        ("regression_rates paired-slowed --times=1 --rounds=1", r"of 1"),
+        ("report_scale --runs=2 --cases=20", r"\d s"),
+        ("rewrite_times power", r"power"),
+        ("run_time_check --rounds=1", r"matmul: ours [\d.]+ ms, theirs"),
+        (f"suite_memory {SUITE} --samples 2", r"pytest \d+ MB.*runtime worker \d+ MB"),
+        (f"suite_speed {SUITE} --bare", r"rerun: 2 cases \(0 fail\)"),
+    ],
+    ids=lambda value: value.partition(" ")[0],
+)
+def test_a_study_runs(study, words, prints):
+    assert re.search(prints, study(*words.split()))
+
+
+def test_the_studies_of_stored_runs(study, project):
+    wrong = project.compiler('sed -i s/stablehlo.add/stablehlo.subtract/ "$1"')
+    run = project.pytest("--suite", SUITE.format(project.root), "--device=vmvx", "--iree-compile", wrong)
+    assert "0 of 2 verdicts differ" in study("batch_check", run.folder, run.folder)
+    assert "1 of 1 failures come again" in study("confirm_failures", run.folder)
+    assert "| add | **f32 0/1** |" in study("scoreboard", run.folder)
