@@ -34,7 +34,8 @@ def zeros(shape: Sequence[int], dtype: np.dtype) -> Array:
 
 
 def identities(shape: Sequence[int], dtype: np.dtype) -> Array:
-    return _converted(jnp.broadcast_to(jnp.eye(*shape[-2:], dtype=jnp.finfo(dtype).dtype), shape), dtype)
+    identity = jnp.eye(shape[-2], shape[-1], dtype=jnp.finfo(dtype).dtype)
+    return _converted(jnp.broadcast_to(identity, shape), dtype)
 
 
 def _converted(constant: Array, dtype: np.dtype) -> Array:

@@ -20,10 +20,10 @@ def rewrite(module: Any) -> bool:
 def _implementation(operation: Any) -> Implementation | None:
     if operation.name != "stablehlo.pad" or not isinstance(operation.results[0].type.element_type, ir.ComplexType):
         return None
-    amounts = [integers(operation, name) for name in ("edge_padding_low", "edge_padding_high", "interior_padding")]
-    if _is_input(operation.operands[1]) or not any(map(any, amounts)):
+    low, high, gaps = (integers(operation, n) for n in ("edge_padding_low", "edge_padding_high", "interior_padding"))
+    if _is_input(operation.operands[1]) or not any((*low, *high, *gaps)):
         return None
-    return partial(_pad_parts, amounts=list(zip(*amounts, strict=True)))
+    return partial(_pad_parts, amounts=list(zip(low, high, gaps, strict=True)))
 
 
 def _is_input(value: Any) -> bool:
@@ -34,5 +34,5 @@ def _is_input(value: Any) -> bool:
     return owner.name == "func.func" and "private" not in str(mlir.attributes(owner).get("sym_visibility"))
 
 
-def _pad_parts(x: Array, value: Array, amounts: list[tuple[int, ...]]) -> tuple[Array]:
+def _pad_parts(x: Array, value: Array, amounts: list[tuple[int, int, int]]) -> tuple[Array]:
     return (lax.complex(lax.pad(x.real, value.real, amounts), lax.pad(x.imag, value.imag, amounts)),)

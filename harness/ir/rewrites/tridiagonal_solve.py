@@ -36,7 +36,7 @@ def _scan(
 ) -> tuple[State, Array]:
     """Collects real and imaginary parts, since IREE cannot fill a buffer with a value of 128 bits."""
 
-    def step_in_parts(state: State, equation: Array) -> tuple[State, tuple[Array, Array]]:
+    def step_in_parts(state: State, equation: Array) -> tuple[State, Any]:
         state, output = step(state, equation)
         return state, (output.real, output.imag)
 
