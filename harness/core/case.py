@@ -48,6 +48,7 @@ class Case:
     refusal: Refusal | None = None
     marks: tuple[Any, ...] = ()
     mask: str | None = None  # the argument that tells real elements from padding
+    piecewise: bool = False
 
     @property
     def named_devices(self) -> tuple[str, ...]:
@@ -91,6 +92,7 @@ def case(
     raises: Any = None,
     marks: Any = (),
     mask: str | None = None,
+    piecewise: bool = False,
 ) -> Callable[[Function], Function]:
     """Declares a JAX function as a case. docs/cases.md describes each keyword."""
     if len(arguments) == 1 and callable(arguments[0]) and hasattr(arguments[0], "__name__"):
@@ -121,6 +123,7 @@ def case(
         "refusal": _refusal(raises),
         "marks": as_tuple(marks),
         "mask": mask,
+        "piecewise": piecewise,
     }
     return lambda function: declare(function, Case(function, arguments, **options))
 

@@ -1,12 +1,15 @@
 """What the engine finds for one trial on one target."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.core.artifact import Artifact, Figures
 from harness.core.signature import normalise
+
+if TYPE_CHECKING:
+    from harness.core.trial import Trial
 
 
 class Verdict(StrEnum):
@@ -44,6 +47,20 @@ class Stage(StrEnum):
 
 
 @dataclass(frozen=True)
+class PieceResult:
+    """How one piece of a program fared. The figures are None if it was not compared."""
+
+    name: str
+    place: Sequence[str] = ()
+    margin: float | None = None
+    resolution: float | None = None
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.margin is not None and not self.margin <= 1
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What the engine found, before known issues are applied."""
 
@@ -65,6 +82,8 @@ class Outcome:
     resolution: float | None = None  # if the outputs agreed: the error that was allowed, relative to their size
     weak: bool = False  # whether a pass shows little
     agreed: tuple["Outcome", ...] = field(default=(), compare=False, repr=False)  # each call that did, on its own
+    pieces: tuple[PieceResult, ...] = field(default=(), compare=False, repr=False)  # in order of depth
+    wrong_piece: "tuple[Trial, Outcome] | None" = field(default=None, compare=False, repr=False)  # the first
 
     @property
     def has_agreed(self) -> bool:

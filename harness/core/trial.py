@@ -122,6 +122,7 @@ class Trial:
     caveat: str | None = None  # what a pass must say about the module
     ambiguity: Ambiguity = Ambiguity.MISMATCH
     doubt: Outcome | None = None  # what to say in place of a mismatch, if that is known already
+    input_names: tuple[str, ...] = ()  # as the user's function knows them, if it does
 
 
 def result_paths(count: int) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Finds the lines of the user's Python that an op came from."""
 
 import linecache
+import re
 import sysconfig
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from harness.ir import mlir
 
 _PACKAGE = Path(harness.__file__).parent
 _MOST_FRAMES = 8
+_JAXS_OWN_SCOPE = re.compile(r"p?jit\(.*\)|\w+\(\)|.*->.*|while|body|cond|closed_call|checkpoint|branch_\d+_fun")
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,25 @@ def _first_calls(operation: Any) -> Iterator[Any]:
         yield operation
 
 
+def scope(location: Any) -> str:
+    """The path of jax.named_scope around an op, such as encoder/layer_3. Flax and Equinox name their modules so."""
+    kind = type(location).__name__
+    if kind == "CallSiteLoc":
+        return "/".join(filter(None, (scope(location.caller), scope(location.callee))))
+    if kind != "NameLoc":
+        return ""
+    *names, _ = location.name_str.split("/")
+    return "/".join(name for name in names if not _JAXS_OWN_SCOPE.fullmatch(name)) or scope(location.child_loc)
+
+
+def shown_frames(frames: Sequence[Frame]) -> list[Frame]:
+    """The user's own. If there are none, those of the libraries outside JAX."""
+    return [frame for frame in frames if frame.is_the_users] or [frame for frame in frames if _is_of_a_package(frame)]
+
+
 def place_lines(frames: Sequence[Frame]) -> tuple[str, ...]:
-    """The user's own frames, as a failure shows them. If there are none, those of the libraries outside JAX."""
-    shown = [frame for frame in frames if frame.is_the_users] or [frame for frame in frames if _is_of_a_package(frame)]
-    if not shown:
+    """The frames as a failure shows them."""
+    if not (shown := shown_frames(frames)):
         return ()
     first, *callers = shown[:_MOST_FRAMES]
     return (f"at {first}" + (f": {first.code}" if first.code else ""), *(f"   {frame}" for frame in callers))

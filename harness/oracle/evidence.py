@@ -65,6 +65,11 @@ def passed(evidence: Iterable[Evidence], margin: float) -> Outcome:
     return Outcome(Verdict.PASS, Stage.NUMERICS, message, margin=margin, resolution=resolution, weak=bool(weakness))
 
 
+def is_coarse(outcome: Outcome) -> bool:
+    """Whether outputs that agree show little because of their tolerance, and not because of their values."""
+    return outcome.verdict is Verdict.SKIPPED or (outcome.weak and (outcome.resolution or 0) > _LEAST_WIDE)
+
+
 def _resolution(expected: np.ndarray, bound: Bound) -> float:
     """The median of each element's allowed error over its size. 0 is exact, and from 1 on nothing is seen."""
     if bound.allowed is None:

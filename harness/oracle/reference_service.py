@@ -14,11 +14,19 @@ from harness.ir.widen import widen
 
 _SAMPLES = 16
 _MOST_WATCHED = 4096
+_SMALL_MODULE_BYTES = 2**14
 
 
-@functools.lru_cache(maxsize=4)
-def _compiled(module: str, wide: bool = False) -> xla.Executable:
+def _compile(module: str, wide: bool) -> xla.Executable:
     return xla.Executable(widen(module), xla.quick_options()) if wide else xla.Executable(module)
+
+
+# The pieces of a model are small, and come again in each of its layers.
+_compile_small, _compile_large = (functools.lru_cache(maxsize=count)(_compile) for count in (128, 4))
+
+
+def _compiled(module: str, wide: bool = False) -> xla.Executable:
+    return (_compile_small if len(module) <= _SMALL_MODULE_BYTES else _compile_large)(module, wide)
 
 
 class ReferenceService:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from harness.core.errors import UsageError
-from harness.core.outcome import Verdict
+from harness.core.outcome import PieceResult, Verdict
 from harness.core.result import Result
 from harness.report.commands import pytest_command, results_folder
-from harness.report.pieces import PIECES_FILE, PieceResult, depth_plot, read_pieces
+from harness.report.pieces import depth_plot, read_pieces
+from harness.store.failures import PIECES_FILE
 from harness.store.stored import RunFacts
 
 if TYPE_CHECKING:

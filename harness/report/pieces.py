@@ -7,23 +7,12 @@ from typing import Any
 
 import msgspec
 
+from harness.core.outcome import PieceResult
 from harness.report.drawing import WIDTH, Drawing, Scale
+from harness.store.failures import PIECES_FILE, PIECES_FORMAT
 from harness.store.stored import read_document
 
-PIECES_FILE = "pieces.json"
-_PIECES_FORMAT = 1
 _LEAST_SHOWN, _MOST_SHOWN = 1e-4, 1e6  # of the margin; what lies beyond is drawn at the edge
-
-
-class PieceResult(msgspec.Struct):
-    name: str
-    place: list[str] = []
-    margin: float | None = None  # the error over what was allowed; None where nothing was compared
-    resolution: float | None = None
-
-    @property
-    def is_wrong(self) -> bool:
-        return self.margin is not None and not self.margin <= 1
 
 
 def read_pieces(folder: Path) -> list[PieceResult]:
@@ -32,7 +21,7 @@ def read_pieces(folder: Path) -> list[PieceResult]:
     def parse(document: dict[str, Any]) -> list[PieceResult]:
         return msgspec.convert(document.get("pieces"), list[PieceResult])
 
-    return read_document(folder / PIECES_FILE, _PIECES_FORMAT, parse)
+    return read_document(folder / PIECES_FILE, PIECES_FORMAT, parse)
 
 
 def depth_plot(pieces: Sequence[PieceResult]) -> str:

@@ -79,9 +79,14 @@ class Engine:
             return Outcome(Verdict.SKIPPED, Stage.EXPORT, f"the case is only for {', '.join(subject.devices or ())}")
         if self._batches.serves(target):
             self._planner.advance(subject, target, upcoming)
-        outcome = self.judge(self.trial(subject, target), target)
+        trial = self.trial(subject, target)
+        outcome = self.judge(trial, target)
         if outcome.actual and (impurity := self.trials.impurity(subject)):
             return replace(impurity, log=outcome.message)
+        if self.settings.piecewise or subject.piecewise:
+            from harness.run.piecewise import with_pieces  # imports JAX
+
+            return with_pieces(lambda piece: self.judge(piece, target), self.oracle, trial, outcome)
         return outcome
 
     def outputs(self, subject: Subject, target: Target) -> Arrays:

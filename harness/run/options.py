@@ -54,6 +54,7 @@ RUN_OPTIONS: dict[str, dict[str, Any]] = {
     "compile-cache": {"metavar": "DIR", "help": "where compiles are kept for reuse. Default: ~/.cache/harness"},
     "no-compile-cache": {**SWITCH, "help": "reuse nothing from earlier runs"},
     "no-batch": {**SWITCH, "help": "compile every program alone"},
+    "piecewise": {**SWITCH, "help": "check each program piece by piece too, each piece on the reference's values"},
     "suite": {"action": "append", "metavar": "NAME", "help": "jax or stablehlo:DIR; alone, unless paths are given too"},
     "sample": {"type": count, "metavar": "N", "help": "only N variants, seeded and spread over the op groups"},
     "shard": {"metavar": "I/N", "help": "only the I-th of N parts; join the parts with `harness merge`"},
@@ -74,6 +75,7 @@ class Options:
     compile_cache: str | None = None
     no_compile_cache: bool = False
     no_batch: bool = False
+    piecewise: bool = False
     suite: Sequence[str] = ()
     sample: int | None = None
     shard: str | None = None

@@ -23,7 +23,8 @@ def conditions_of(engine: Engine, node_id: str, case: str, target: Target, timeo
 
 def failure_of(engine: Engine, node_id: str, subject: Subject, target: Target, outcome: Outcome) -> Failure:
     conditions = conditions_of(engine, node_id, subject.case, target, subject.timeout)
-    return Failure(conditions, outcome, engine.trial(subject, target), subject.source())
+    trial, found = outcome.wrong_piece or (engine.trial(subject, target), outcome)
+    return Failure(conditions, replace(found, pieces=outcome.pieces), trial, subject.source())
 
 
 def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> dict[str, bytes]:

@@ -21,6 +21,7 @@ class Settings:
     batch: bool = False
     jobs: int = 1  # how many batches compile at once
     seed: int = 0
+    piecewise: bool = False
 
     def limits(self, timeout: float | None = None) -> Limits:
         """A case's own timeout replaces the run's."""

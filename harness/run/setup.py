@@ -41,6 +41,7 @@ class Setup:
             batch=not options.no_batch,
             jobs=min(max(usable_cores() // workers, 1), _MOST_JOBS),
             seed=options.input_seed,
+            piecewise=options.piecewise,
         )
         self.engine = Engine(settings)
         self._probes: Future[list[Target]] | None = None

@@ -27,7 +27,7 @@ def recorded(setup: Setup, listing: Listing, outcome: Outcome) -> tuple[Result, 
     failure = failure_of(engine, listing.id, listing.subject, listing.target, outcome)
     files = reproducer_files(engine, failure, result.known)
     is_the_backends = outcome.stage in (Stage.COMPILE, Stage.LOAD, Stage.RUN, Stage.NUMERICS)
-    if failure.trial.module and is_the_backends and not result.known:
+    if failure.trial.module and is_the_backends and not (result.known or outcome.wrong_piece):
         result = _explained(setup, listing, failure.trial, outcome, result)
     return replace(result, failure=folder_name(listing.id)), files
 

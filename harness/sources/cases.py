@@ -50,6 +50,7 @@ def case_subjects(name: str, case: Case) -> list[Subject]:
             source=functools.partial(source_of, case.function),
             dynamic=tuple(case.dynamic),
             named_devices=case.named_devices,
+            piecewise=case.piecewise,
         )
         for variant in variants
     ]
@@ -120,6 +121,7 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
         tolerance=(case.rtol, case.atol),
         located=exported.located,
         caveat=exported.caveat,
+        input_names=tuple(forward.binding.leaf_names),
         ambiguity=Ambiguity.MISMATCH if case.reference else Ambiguity.ERROR,
     )
 

@@ -57,6 +57,7 @@ class Subject:
     dynamic: tuple[str, ...] = ()  # the names of the sizes that one compile leaves open
     declaration: int = 1  # which of the function's stacked decorators
     named_devices: tuple[str, ...] = ()  # all that the declaration mentions, to catch a misspelt one
+    piecewise: bool = False
 
     def item_name(self, target: str) -> str:
         return f"{self.case}[{self.label}-{target}]" if self.label else f"{self.case}[{target}]"

@@ -20,6 +20,8 @@ from harness.store.trials import load_trial, parse_array, store_trial, writer_to
 
 FAILURE_FORMAT = 1
 FAILURE_FILE = "failure.json"
+PIECES_FORMAT = 1
+PIECES_FILE = "pieces.json"
 
 
 def stored_target(stored: Mapping[str, Any]) -> Target:
@@ -77,6 +79,8 @@ def failure_files(failure: Failure) -> tuple[dict[str, Any], dict[str, bytes]]:
         **store_trial(writer_to(files), failure.trial, outcome.actual),
     }
     texts = {"log.txt": outcome.log, "source.py": failure.source, FAILURE_FILE: json.dumps(manifest, indent=2) + "\n"}
+    if outcome.pieces:
+        texts[PIECES_FILE] = json.dumps({"format": PIECES_FORMAT, "pieces": list(map(vars, outcome.pieces))}, indent=1)
     return manifest, files | {name: text.encode(errors="replace") for name, text in texts.items() if text}
 
 
