@@ -1,8 +1,9 @@
 """Times each rewrite's result on IREE beside the original on XLA, at two sizes, and prints the table of the docs.
 
-    python benchmarks/rewrite_times.py [NAME ...]
+    OPENBLAS_NUM_THREADS=1 python benchmarks/rewrite_times.py [NAME ...]
 
-Times are CPU time, so they count every thread of XLA's. IREE runs on one. Each result is checked against XLA's.
+Times are CPU time, so they count every thread of XLA's; LAPACK's idle ones would count too. IREE runs on one thread.
+Each result is checked against XLA's.
 """
 
 import sys
@@ -195,6 +196,13 @@ EXAMPLES = [
         platform="cpu",
     ),
     Example("fft", "16 of length n", lambda x: abs(jnp.fft.fft(x)), lambda n: [normal(16, n)], (1000, 8000)),
+    Example(
+        "complex-pad",
+        "16 of length n, padded to 2n",
+        lambda x: abs(jnp.pad(lax.complex(x, x), ((0, 0), (0, x.shape[1])))),
+        lambda n: [normal(16, n)],
+        (4096, 32768),
+    ),
 ]
 
 

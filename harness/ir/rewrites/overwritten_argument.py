@@ -14,7 +14,7 @@ from harness.ir.rewrites import _edit
 from harness.ir.rewrites._ranges import known_value
 from harness.ir.rewrites._tensor import Tensor, boolean
 
-MARKS = ("stablehlo.dynamic_update_slice", "stablehlo.scatter", "stablehlo.sort")
+MARKS = ("stablehlo.dynamic_update_slice", "stablehlo.scatter")
 
 _DONATED = ("tf.aliasing_output", "jax.buffer_donor")
 # Ops whose result may be their first operand's buffer, once the compiler has simplified them.
