@@ -68,4 +68,6 @@ def _producer(value: Any, functions: dict[str, Any]) -> Blamed:
 def _describe(operation: Any, calls: list[Any] | None) -> Blamed:
     is_dynamic = any("?" in str(value.type) for value in (*operation.operands, *operation.results))
     name = mlir.custom_call_target(operation) or operation.name.rpartition(".")[2]
-    return Blamed(name, is_dynamic, place_lines(call_stack(operation, calls)))
+    place = place_lines(call_stack(operation, calls))
+    is_a_rewrites_own = not operation.name.startswith(("stablehlo.", "chlo."))
+    return Blamed(place=place) if is_a_rewrites_own else Blamed(name, is_dynamic, place)

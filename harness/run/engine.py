@@ -20,7 +20,7 @@ from harness.run.execution import Execution
 from harness.run.planning import Planner
 from harness.run.settings import Settings
 from harness.run.trials import Trials
-from harness.run.workarounds import as_compiled
+from harness.run.workarounds import Compiled, as_compiled
 from harness.sources.python_worker import PythonWorker
 from harness.sources.subject import Context, Subject
 
@@ -47,14 +47,12 @@ class Engine:
             return _against(trial.refusal, trial.obstacle, target)
         backend, limits = self.backends.of(target), self.settings.limits(trial.timeout)
         patterns = [each for each in trial.patterns if each.phase in backend.phases and target.is_called(each.device)]
-        execution = Execution(backend, self.oracle, trial, target, limits)
+        execution, compiled = Execution(backend, self.oracle, trial, target, limits), Compiled(trial, target)
         try:
             # The export is checked first: a wrong one says more than the compile error that may follow from it.
             _check_patterns(patterns, {EXPORTED: trial.module})
             compiled = as_compiled(trial, target)
-        except StageError as error:
-            return error.outcome
-        try:
+
             # Only a success counts from a batch. Whatever fails there is compiled alone and tried again.
             shared = None if stopwatch else self._batches.share(compiled.trial, compiled.target)
             if not (shared and ((outcome := execution.run(shared)).verdict.is_success or outcome.has_agreed)):
@@ -66,9 +64,8 @@ class Engine:
                 outcome = replace(outcome, timings=execution.time(stopwatch))
         except StageError as error:
             outcome = error.outcome
-        return _against(
-            trial.refusal, _qualified(replace(outcome, rewrites=compiled.rewrites), trial, patterns), target
-        )
+        outcome = _qualified(replace(outcome, rewrites=compiled.rewrites), trial, patterns)
+        return _against(trial.refusal, outcome, target)
 
     def judge_subject(self, subject: Subject, target: Target, upcoming: Iterable[Subject] = ()) -> Outcome:
         """`upcoming` are subjects that will be judged on this target soon, and so may share its compile."""

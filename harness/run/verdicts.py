@@ -41,7 +41,7 @@ def _explained(setup: Setup, listing: Listing, trial: Trial, outcome: Outcome, r
         culprit = blamed(compiled.trial, outcome)
     limits = engine.settings.limits(_retry_seconds(setup, trial))
     cause = engine.backends.of(listing.target).cause(outcome, culprit, compiled.trial.module, compiled.target, limits)
-    hints = (_shipped_rule(setup, listing, outcome), _way_round(setup, listing, trial))
+    hints = (_shipped_rule(setup, listing, outcome, culprit.name), _way_round(setup, listing, trial))
     return replace(result, cause=cause, place=culprit.place, hints=(*result.hints, *filter(None, hints)))
 
 
@@ -49,12 +49,17 @@ def _retry_seconds(setup: Setup, trial: Trial) -> float:
     return min(trial.timeout or setup.engine.settings.timeout, MOST_RETRY_SECONDS)
 
 
-def _shipped_rule(setup: Setup, listing: Listing, outcome: Outcome) -> str | None:
-    for file in (SHIPPED_CASES / SHIPPED_RULES.name, SHIPPED_RULES):
-        if rule := setup.known_issues(file).hint_for(outcome, listing.target, setup.versions(listing.target)):
-            link, workaround = rule.link and f" See {rule.link}", rule.workaround and f" Workaround: {rule.workaround}"
-            return f"it looks like a known bug: {rule.reason}{link}{workaround}"
-    return None
+def _shipped_rule(setup: Setup, listing: Listing, outcome: Outcome, op: str) -> str | None:
+    """Several bugs may share a diagnostic. The rule that speaks of the blamed op comes first, then the general one."""
+    target, files = listing.target, (SHIPPED_CASES / SHIPPED_RULES.name, SHIPPED_RULES)
+    rules = [
+        rule for file in files for rule in setup.known_issues(file).recognising(outcome, target, setup.versions(target))
+    ]
+    if not rules:
+        return None
+    rule = min(rules, key=lambda rule: (not (op and op in rule.reason), "*" not in rule.case))
+    link, workaround = rule.link and f" See {rule.link}", rule.workaround and f" Workaround: {rule.workaround}"
+    return f"it looks like a known bug: {rule.reason}{link}{workaround}"
 
 
 def _way_round(setup: Setup, listing: Listing, trial: Trial) -> str | None:

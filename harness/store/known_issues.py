@@ -47,11 +47,10 @@ class KnownIssues:
         failures = {each if each.rule in keys else each._replace(rule=NO_RULE) for each in failures}
         return CaseRules(tuple(rule.under(case.target.config.name) for rule in rules), tuple(sorted(failures)), stages)
 
-    def hint_for(self, outcome: Outcome, target: Target, versions: Versions) -> Rule | None:
-        """The rule whose diagnostic this failure has, whatever its case is called."""
+    def recognising(self, outcome: Outcome, target: Target, versions: Versions) -> list[Rule]:
+        """The rules whose diagnostic this failure has, whatever its case is called."""
         rules = [rule for rule in self.rules if rule.has_reason and rule.names_target(target) and rule.is_for(versions)]
-        rules.sort(key=lambda rule: "*" not in rule.case)
-        return next((rule for rule in rules if rule.recognises(outcome)), None)
+        return [rule for rule in rules if rule.recognises(outcome)]
 
     def _naming(self, case: CaseOnTarget, versions: Versions) -> list[Rule]:
         return [

@@ -118,7 +118,9 @@ def test_chips_drivers_and_controls():
 )
 def test_only_a_specific_diagnostic_gets_a_hint(device, verdict, stage, message, hint):
     shipped = KnownIssues.load(SHIPPED_RULES, BUILT_IN, BUILT_IN_CONFIGS)
-    found = shipped.hint_for(Outcome(Verdict(verdict), Stage(stage), message), on(device), VERSIONS)
+    found = next(
+        iter(shipped.recognising(Outcome(Verdict(verdict), Stage(stage), message), on(device), VERSIONS)), None
+    )
     assert hint in found.reason if hint else found is None
 
 

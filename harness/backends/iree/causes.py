@@ -46,15 +46,17 @@ def plain_cause(outcome: Outcome, blamed: "Blamed") -> str:
 
 def running_pass(compiler: Compiler, module: str, target: Target, limits: Limits) -> str | None:
     """The innermost pass in which a second compile stops. The first logs none, since that doubles its time."""
-    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
-        (log := Path(folder, "actions.json")).touch()
+    running: list[str] = []
+    # Opened first, since a compiler that crashes deletes it.
+    with (
+        tempfile.TemporaryDirectory(prefix="harness-") as folder,
+        Path(folder, "log").open("w+", errors="replace") as log,
+    ):
         with contextlib.suppress(StageError):
-            compiler.compile(module, target, limits, more_flags=[f"--profile-actions-to={log}"], lean=True)
-        running: list[str] = []
-        with log.open(errors="replace") as lines:
-            for line in (each for each in lines if '"pass-execution"' in each):
-                with contextlib.suppress(ValueError):  # the last may be cut short
-                    event = json.loads(line.strip("[],\n"))
-                    running = [*running, event["args"]["desc"]] if event["ph"] == "B" else running[:-1]
+            compiler.compile(module, target, limits, more_flags=[f"--profile-actions-to={log.name}"], lean=True)
+        for line in (each for each in log if '"pass-execution"' in each):
+            with contextlib.suppress(ValueError):  # the last may be cut short
+                event = json.loads(line.strip("[],\n"))
+                running = [*running, event["args"]["desc"]] if event["ph"] == "B" else running[:-1]
     found = _RUNNING_PASS.search(running[-1]) if running else None
     return found[1] if found else None
