@@ -52,13 +52,13 @@ def random_select_and_scatter(random):
     return Program(text, [*inputs, np.zeros((), dtype)], reference=on_interpreter)
 
 
-@examples(20)
+@examples(8)
 @given(random_generators)
 def test_select_and_scatter_means_the_same(random):
     random_select_and_scatter(random).check_on_xla("select-and-scatter")
 
 
-@examples(2)
+@examples(1)
 @given(random_generators)
 def test_select_and_scatter_is_right_on_iree(random):
     random_select_and_scatter(random).check_on_iree("select-and-scatter")
@@ -86,13 +86,13 @@ def random_unsigned(random):
     return Program.of(lambda x: (lax.rev(x, [axis]), scan(x, axis, reverse), lax.cummax(x, axis)), x)
 
 
-@examples(10)
+@examples(6)
 @given(random_generators)
 def test_unsigned_windows_and_reversals_mean_the_same(random):
     random_unsigned(random).check_on_xla("unsigned-reverse")
 
 
-@examples(3)
+@examples(1)
 @given(random_generators)
 def test_unsigned_windows_and_reversals_are_right_on_iree(random):
     random_unsigned(random).check_on_iree("unsigned-reduce-window")

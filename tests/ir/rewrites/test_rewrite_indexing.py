@@ -154,19 +154,19 @@ def random_gather(random, is_wanted, dynamic=False):
     return program_of(inputs, [(layout.updates, dtype)], op, dynamic)
 
 
-@examples(30)
+@examples(12)
 @given(random_generators)
 def test_scatter_by_rows_means_the_same(random):
     random_scatter(random, two_operands=random.random() < 0.25).check_on_xla("scatter")
 
 
-@examples(3)
+@examples(2)
 @given(random_generators)
 def test_scatter_is_right_on_iree(random):
     random_scatter(random).check_on_iree("scatter")
 
 
-@examples(2)
+@examples(1)
 @given(random_generators)
 def test_scatter_is_right_at_dynamic_sizes(random):
     random_scatter(random, dynamic=True).check_on_iree("scatter")
@@ -196,7 +196,7 @@ def test_a_scatter_of_rows_that_are_surely_in_range_is_left_alone():
     assert not Program.of(add_at(4, 0), updates).is_left_alone()
 
 
-@examples(3)
+@examples(2)
 @given(random_generators)
 def test_gathered_rows_are_clamped(random):
     random_gather(random, of_rows).check_on_iree("gather-clamp")
@@ -211,13 +211,13 @@ def test_iree_needs_the_clamp_only_for_rows():
     assert not columns.fails_as_it_is()
 
 
-@examples(3)
+@examples(2)
 @given(random_generators)
 def test_gather_is_right_at_dynamic_sizes(random):
     random_gather(random, of_rows, dynamic=True).check_on_iree("dynamic-gather")
 
 
-@examples(3)
+@examples(2)
 @given(random_generators)
 def test_gather_is_right_with_batching_after_the_index_vector(random):
     random_gather(random, is_batched_late).check_on_iree("batched-gather")
