@@ -38,6 +38,8 @@ class Form(StrEnum):
     PLAIN = "plain"
     SELECTED = "selected"  # values and indices: any indices are right that point at the right values
     CUT = "cut"  # the inputs were padded, so the outputs are cut to the expected shapes
+    EIGENVECTORS = "eigenvectors"  # vectors and values: each vector may have any sign or phase
+    SINGULAR_VECTORS = "singular-vectors"  # values, left and right vectors: likewise
     UNKNOWN = "unknown"  # stored without its name
 
 

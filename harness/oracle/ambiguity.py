@@ -10,12 +10,14 @@ from harness.core.trial import Ambiguity, Trial
 from harness.ir import mlir
 from harness.ir.ill_defined import why_ill_defined
 
-_DECOMPOSITIONS = ("eig", "geev", "syev", "heev", "gesdd", "gesvd", "geqrf", "qr")
+_DECOMPOSITIONS = ("eig", "geev", "syevd", "heevd", "gesdd", "gesvd")
+_ANY_SIGN = "the vectors of a decomposition are defined only up to sign"
 
 
 def doubt_about(trial: Trial) -> Outcome | None:
     reason = why_ill_defined(trial.module)
     if trial.ambiguity is Ambiguity.ERROR:
+        reason = reason or (_ANY_SIGN if any(f"{word}_ffi" in trial.module for word in _DECOMPOSITIONS) else None)
         message = f"the device and JAX disagree on an ill-defined program: {reason}. Fix it, or give reference="
         return Outcome(Verdict.ERROR, Stage.REFERENCE, message) if reason else None
     reason = reason or why_not_unique(trial.module, trial.calls[0].inputs)
@@ -34,7 +36,7 @@ def why_not_unique(module_text: str, inputs: Sequence[np.ndarray]) -> str | None
             if is_unstable and len(operation.operands) > 1 and np.unique(inputs[0]).size < inputs[0].size:
                 return "an unstable sort may put tied keys in any order"
             if any(word in (mlir.custom_call_target(operation) or "").lower() for word in _DECOMPOSITIONS):
-                return "the vectors of a decomposition are defined only up to sign"
+                return _ANY_SIGN
     return None
 
 

@@ -28,10 +28,12 @@ class Oracle:
     def expected(self, trial: Trial, call: Call) -> Arrays:
         if len(call.expected) == len(call.paths):
             return call.expected
-        return (*call.expected, *in_form(call, self._evaluated(trial, call))[len(call.expected) :])
+        own = self._evaluated(trial, call)
+        return (*call.expected, *(in_form(call, own, own) if call.form is Form.SELECTED else own)[len(call.expected) :])
 
     def compare(self, trial: Trial, call: Call, outputs: Arrays) -> Agreement:
-        actual, expected = in_form(call, outputs), self.expected(trial, call)
+        expected = self.expected(trial, call)
+        actual = in_form(call, outputs, expected)
         return compare_outputs(call.paths, actual, expected, self._ever_wider(trial, call))
 
     def _ever_wider(self, trial: Trial, call: Call) -> Iterator[Sequence[Bound]]:

@@ -100,7 +100,7 @@ def _load_outcome(entry: Sequence[Any] | None) -> Outcome | None:
 def _store_call(write: Write, stem: str, call: Call, actual: Arrays) -> dict[str, Any]:
     assert call.allowed is not None
     is_plain = call.form is Form.PLAIN
-    shown = actual and in_form(call, actual)
+    shown = actual and in_form(call, actual, call.expected)
     outputs = []
     for i, (path, expected, allowed) in enumerate(zip(call.paths, call.expected, call.allowed, strict=True)):
         arrays = {"expected": expected, "allowed": allowed, "actual": shown[i] if i < len(shown) else None}

@@ -173,3 +173,13 @@ def test_every_process_collects_the_jax_suite_in_one_order(project, monkeypatch)
     names = [primitive.name for primitive in jax_adapter.primitives()]
     assert len(set(names)) == len(names)
     assert all(str(names) in order for order in orders)
+
+
+def test_a_vector_may_have_either_sign_and_a_wrong_one_may_not(engine):
+    matrix = np.random.default_rng(0).standard_normal((4, 2)).astype(np.float32)
+    left, values, right = np.linalg.svd(matrix)
+    allowed = [np.full(each.shape, 1e-5) for each in (values, left, right)]
+    call = Call((matrix,), ("s", "u", "vh"), (values, left, right), allowed, form=Form.SINGULAR_VECTORS)
+    other_basis = left[:, [0, 1, 3, 2]] * np.float32([-1, 1, 1, -1])
+    assert not engine.oracle.compare(Trial(""), call, [values, other_basis, right * np.float32([[-1], [1]])]).problem
+    assert engine.oracle.compare(Trial(""), call, [values, other_basis, right]).problem

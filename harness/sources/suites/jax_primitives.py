@@ -40,12 +40,14 @@ def _export(primitive: Primitive, context: Context) -> Draft:
     draft = export_case(Case(lambda *given: primitive.function(*given), arguments), Variant(), context)
 
     def calls() -> list[Call]:
-        return [_by_selected_values(call) if primitive.group == "approx_top_k" else call for call in draft.calls()]
+        return [_in_its_form(call, primitive.group) for call in draft.calls()]
 
     return replace(draft, trial=replace(draft.trial, ambiguity=Ambiguity.SKIP, needs_elements=True), calls=calls)
 
 
-def _by_selected_values(call: Call) -> Call:
+def _in_its_form(call: Call, group: str) -> Call:
+    if group != "approx_top_k":
+        return replace(call, form={"eigh": Form.EIGENVECTORS, "svd": Form.SINGULAR_VECTORS}.get(group, Form.PLAIN))
     return replace(call, paths=(call.paths[0], "result[1] as values", "result[1] is valid"), form=Form.SELECTED)
 
 
