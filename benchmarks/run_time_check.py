@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from harness.tools.bench.timing import time_runs
 
 from harness.backends.iree.tools import stock_tool
 from harness.core.case import Case

@@ -18,12 +18,12 @@ def with_prefix(module_text: str, prefix: str) -> str:
 def batch_member(module_text: str, prefix: str) -> str | None:
     """As with_prefix, or None if it may well fail to link: that comes last, and so wastes a whole batch."""
     with mlir.parsed(module_text, may_grow=False) as module:
-        if "f64" in module_text and any(map(_needs_math_library, mlir.walk(module.operation))):
+        if "f64" in module_text and any(map(needs_math_library, mlir.walk(module.operation))):
             return None
         return _renamed(module, prefix)
 
 
-def _needs_math_library(operation: Any) -> bool:
+def needs_math_library(operation: Any) -> bool:
     dialect, _, name = operation.name.partition(".")
     elements = {str(getattr(operand.type, "element_type", "")) for operand in operation.operands}
     if dialect == "chlo" or name in _LIBRARY_OPS:

@@ -7,13 +7,13 @@ from typing import Any
 
 from harness.core.target import Device
 from harness.ir import mlir
-from harness.ir.merging import _needs_math_library
+from harness.ir.merging import needs_math_library
 
 MARKS = ("f64",)
 
 
 def flags(module: Any, device: Device) -> tuple[str, ...]:
     is_llvm_cpu = any(flag.endswith("=llvm-cpu") for flag in device.flags)
-    if is_llvm_cpu and any(map(_needs_math_library, mlir.walk(module.operation))):
+    if is_llvm_cpu and any(map(needs_math_library, mlir.walk(module.operation))):
         return ("--iree-llvmcpu-link-embedded=false",)
     return ()
