@@ -2,6 +2,7 @@ import argparse
 import runpy
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 
 from harness.cli.shared_options import tell
@@ -36,17 +37,20 @@ def run(arguments: argparse.Namespace) -> int:
         setup.check()
         setup.known_issues(setup.rules_file(file))
         shadow = Shadow(setup, arguments.live)
-        live_target, facts = shadow.live_target, setup.facts(sys.argv[1:], ["shadow", words[0]])
+        live_target, facts = (
+            shadow.live_target,
+            setup.facts(sys.argv[1:], [words[0], "--shadow-live" if arguments.live else "--shadow"]),
+        )
         devices = list({target.device_name: target.to_json() for target in setup.targets}.values())
         writer = RunWriter(run_folder(results_folder, new_run_id()), facts | {"devices": devices})
         name = words[0] if is_module else Path(words[0]).name
         with shadow.watching():
             shadow.begin(Caller(words[0], name, file, writer.write_files))
             ending = _execute(words, is_module)
-            record, results = shadow.finish(f"{words[0]}::{name}", failed=bool(ending))
+            record, results = shadow.finish(f"{words[0]}::{name}")
     for result in results:
         writer.append(result)
-    writer.append_line(SHADOW_FILE, record.to_json())
+    writer.append_line(SHADOW_FILE, replace(record, failed=bool(ending)).to_json())
     writer.finish("interrupted" if ending else "finished")
 
     for result in (each for each in results if each.is_red):

@@ -34,7 +34,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(selection, "harness-selection")
     if config.option.harness_suite:
         config.pluginmanager.register(suites, "harness-suites")
-    if config.option.harness_shadow or config.option.harness_shadow_live:
+    if state.shadow_mode:
         from harness.plugin import shadow
 
         shadow.configure(state)

@@ -69,7 +69,7 @@ class Recorder:
     def facts(self) -> dict[str, Any]:
         config = self._state.config
         arguments, paths = ([str(word) for word in words] for words in (config.invocation_params.args, config.args))
-        return self._state.setup.facts(arguments, paths, self._why_partial())
+        return self._state.setup.facts(arguments, [*paths, *self._state.shadow_mode], self._why_partial())
 
     def _why_partial(self) -> list[str]:
         config, option = self._state.config, self._state.option
@@ -101,9 +101,8 @@ class Recorder:
 
     @property
     def _found_no_case(self) -> bool:
-        option, plan = self._state.option, self.plan
-        is_shadowed = option.harness_shadow or option.harness_shadow_live
-        return plan is not None and not (plan["cases"] or plan["is_empty_shard"] or is_shadowed)
+        plan = self.plan
+        return plan is not None and not (plan["cases"] or plan["is_empty_shard"] or self._state.shadow_mode)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -5,22 +5,25 @@ So the test keeps its own result, and the programs of its fixtures are judged to
 
 import contextlib
 from collections.abc import Generator
+from dataclasses import replace
 from typing import Any
 
 import pytest
 
 from harness.core.result import Result
 from harness.plugin.items import RecordedItem
-from harness.plugin.shadow_recording import ONLY_ITS_PROGRAMS_FAILED, SHADOWED, ShadowRecorder
+from harness.plugin.shadow_recording import FINISHED, ONLY_ITS_PROGRAMS_FAILED, SHADOWED, ShadowRecorder
 from harness.plugin.state import RunState, usage_errors
 from harness.report.failure_text import failure_text, fixed_text
 from harness.run.shadow import Caller, Shadow, Stopped
+from harness.sources.shadow.user_files import UserFiles
 
 
 def configure(state: RunState) -> None:
     config = state.config
     if state.option.harness_update_known_issues:
         raise pytest.UsageError("--update-known-issues does not cover shadowed tests; write their rules by hand")
+    config.stash[FINISHED] = set(getattr(config, "workerinput", {}).get(SHADOWED, ()))
     if not state.is_worker:
         config.pluginmanager.register(ShadowRecorder(state), "harness-shadow-recorder")
     if not state.is_distributing:
@@ -39,6 +42,15 @@ class Shadowing:
         self._files: dict[str, dict[str, bytes]] = {}  # of the current test's failures, by folder
         self._shown: set[str] = set()
         self._has_failed = False
+        self._user_files = UserFiles()
+
+    @pytest.hookimpl(wrapper=True)  # last, since --sample and --shard must choose from all
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
+        yield
+        finished = config.stash[FINISHED]
+        if kept := [item for item in items if item.nodeid in finished]:
+            config.hook.pytest_deselected(items=kept)
+            items[:] = [item for item in items if item.nodeid not in finished]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Refuses what is wrong before any test runs."""
@@ -79,7 +91,9 @@ class Shadowing:
             report.longrepr = f"{stopped}\n{self._text(result)}"
 
     def _add_verdicts(self, item: pytest.Item, report: pytest.TestReport) -> None:
-        record, results = self.shadow.finish(item.nodeid, self._has_failed)
+        record, results = self.shadow.finish(item.nodeid)
+        files = self._user_files.new_digests(filter(None, [item.path, self._state.setup.rules_file(item.path)]))
+        record = replace(record, failed=self._has_failed, files=files)
         targets = {target.name: target.to_json() for target in self._state.setup.targets}
         payloads: list[dict[str, Any]] = [
             {"result": each.to_json(), "files": self._files.get(each.failure or "", {}), "target": targets[each.target]}

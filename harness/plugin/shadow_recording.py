@@ -7,23 +7,55 @@ import pytest
 
 from harness.core.result import Result
 from harness.plugin.recording import Recorder
-from harness.plugin.state import RunState
+from harness.plugin.state import RunState, usage_errors
 from harness.report.shadow_summary import ShadowSummary
-from harness.store.shadowed import SHADOW_FILE, Shadowed
+from harness.sources.shadow.user_files import are_unchanged
+from harness.store.shadowed import SHADOW_FILE, Shadowed, read_shadowed, with_results
 
 SHADOWED = "harness_shadowed"  # on the report of a teardown
 ONLY_ITS_PROGRAMS_FAILED = "harness_shadow_failed"
+FINISHED = pytest.StashKey[set[str]]()  # the node ids of the tests that a resumed run keeps
 
 
 class ShadowRecorder:
     def __init__(self, state: RunState) -> None:
         self._state, self._summary = state, ShadowSummary()
         self._live_target: str | None = None
+        self._had_failed = False  # a test itself, before --resume
+        self._died: list[str] = []
 
     @property
     def _recorder(self) -> Recorder:
         recorder: Any = self._state.config.pluginmanager.get_plugin("harness-recorder")
         return recorder
+
+    def pytest_sessionstart(self) -> None:
+        """After the recorder has found the run to resume, and before xdist starts its workers."""
+        folder = self._state.run_folder
+        if not (folder / SHADOW_FILE).is_file():
+            return
+        from harness.store.stored import read_run  # slow to import
+
+        with usage_errors():
+            tests, earlier = read_shadowed(folder), read_run(folder)
+        if not all(are_unchanged(test.files) for test in tests):
+            (folder / SHADOW_FILE).unlink()
+            return
+        for test, results in with_results(tests, earlier.results):
+            self._state.config.stash[FINISHED].add(test.id)
+            self._had_failed |= test.failed
+            self._summary.add(test, results)
+            for result in results:
+                self._recorder.keep(result.id)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[SHADOWED] = sorted(self._state.config.stash[FINISHED])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        if crashitem not in self._recorder.unreported:  # a case gets a result of its own
+            self._died.append(crashitem)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -41,8 +73,22 @@ class ShadowRecorder:
         """A failure, where pytest would speak of an error in the test's own teardown."""
         return ("failed", "F", "FAILED") if getattr(report, ONLY_ITS_PROGRAMS_FAILED, False) else None
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.stash[FINISHED]:
+            session.exitstatus = pytest.ExitCode.OK
+        if session.exitstatus != pytest.ExitCode.OK or self._state.option.collectonly:
+            return
+        has_cases = bool(self._recorder.plan and self._recorder.plan["cases"])
+        if self._had_failed:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        elif self._state.options.require_device and self._summary.ran_nothing and not has_cases:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._state.option.collectonly:
             terminalreporter.section("shadow")
-            for line in self._summary.lines(self._live_target):
+            died = [f"not judged, because its worker died: {node_id}" for node_id in self._died]
+            before = ["a test had failed by itself before --resume"] if self._had_failed else []
+            for line in [*self._summary.lines(self._live_target), *died, *before]:
                 terminalreporter.line(line)

@@ -50,6 +50,13 @@ class RunState:
         return Setup(self.options, self.config.invocation_params.dir, self.config.rootpath, self.workers)
 
     @property
+    def shadow_mode(self) -> list[str]:
+        """The option, if the run has one. A run of another mode is not resumed."""
+        if self.option.harness_shadow_live:
+            return ["--shadow-live"]
+        return ["--shadow"] if self.option.harness_shadow else []
+
+    @property
     def run_folder(self) -> Path:
         return run_folder(self.results, self.run_id)
 

@@ -72,11 +72,15 @@ class ShadowSummary:
             if len(blocked.places) < self._most_places:
                 blocked.places[line.removeprefix("also ")] = None
 
+    @property
+    def ran_nothing(self) -> bool:
+        return not self._states
+
     def lines(self, live_target: str | None) -> list[str]:
         counts, programs = self._counts, {program for states in self._states.values() for program in states}
         where = "" if self._is_script else f" in {_counted(counts['tests'], 'test')}"
         lines = [f"{_counted(counts['calls'], 'program')} seen{where}, {len(programs):,} distinct"]
-        if not programs:
+        if self.ran_nothing:
             lines.append("IREE ran nothing: no JAX program was executed in this process")
         elif live_target:
             lines.append(f"live: the results came from {live_target}")

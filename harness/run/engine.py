@@ -101,6 +101,12 @@ class Engine:
     def trial(self, subject: Subject, target: Target) -> Trial:
         return self.trials.of(subject, target.config.export, with_calls=target.present)
 
+    def forget(self, subjects: Iterable[Subject]) -> None:
+        """Frees subjects whose turn has passed, even if they were only upcoming, or were exported and not judged."""
+        self._planner.forget()
+        for subject in subjects:
+            self.trials.forget(subject)
+
     def probe(self, target: Target) -> Target:
         return self.backends.of(target).probe(target)
 

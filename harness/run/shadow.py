@@ -19,6 +19,7 @@ from harness.core.target import Target
 from harness.run.listing import Listing
 from harness.run.setup import Setup
 from harness.run.verdicts import recorded
+from harness.sources.guard import describe
 from harness.sources.shadow.call_sites import Site, call_site, site_lines
 from harness.sources.shadow.uses import Sample, Use
 from harness.sources.shadow.watching import watching
@@ -86,13 +87,12 @@ class Shadow:
     def begin(self, caller: Caller) -> None:
         self._caller = caller
 
-    def finish(self, node_id: str, failed: bool) -> tuple[Shadowed, list[Result]]:
-        """`failed` is whether the caller itself did."""
+    def finish(self, node_id: str) -> tuple[Shadowed, list[Result]]:
         with self._lock:
             caller, self._caller = self._caller, None
             assert caller
             self._judge_waiting(caller)
-        record = Shadowed(node_id, caller.calls, caller.passed_over, self._calls_outside, failed)
+        record = Shadowed(node_id, caller.calls, caller.passed_over, self._calls_outside)
         return record, _with_rules_for_the_whole_test(list(caller.results.values()))
 
     def _observe(self, program: Callable[[], "Program"], arguments: Sequence[Any], on_xla: Callable[[], Any]) -> Any:
@@ -101,10 +101,12 @@ class Shadow:
         if (caller := self._caller) is None:
             self._calls_outside += 1
             return on_xla()
+        # Copying waits for earlier programs, whose callbacks may come here too, so it is done without the lock.
+        # It comes before the call, which may take the arguments for its results.
+        called = program()
         with self._lock:
-            use = caller.uses.get(called := program()) or caller.uses.setdefault(called, Use(called))
+            use = caller.uses.get(called) or caller.uses.setdefault(called, Use(called))
             is_wanted = use.wants_next_call
-        # Before the call, which may take the arguments for its results.
         inputs = called.copies_of(arguments) if is_wanted or (self._is_live and not called.obstacle) else None
         results = on_xla()
         with self._lock:
@@ -116,18 +118,19 @@ class Shadow:
             elif not use.obstacle:
                 caller.passed_over += 1
             if self.live_target:
-                results = called.in_place_of(results, self._live_outputs(caller, use, sample, self.live_target))
+                results = self._live(results, caller, use, sample, self.live_target)
             if caller.waiting_bytes > _MOST_WAITING_BYTES or len(caller.uses) >= _MOST_USES:
                 self._judge_waiting(caller)
         return results
 
-    def _live_outputs(self, caller: Caller, use: Use, sample: Sample | None, target: Target) -> Any:
+    def _live(self, results: Any, caller: Caller, use: Use, sample: Sample | None, target: Target) -> Any:
         from harness.sources.shadow.jax_adapter import unnoticed  # imports JAX
 
         try:
             with unnoticed():
                 export = use.export_with([sample]) if sample else use.export()
-                return self._engine.outputs(Subject(caller.name, export), target)
+                outputs = self._engine.outputs(Subject(caller.name, export), target)
+            return use.program.in_place_of(results, outputs)
         except StageError as error:
             use.stop(sample, error.outcome)
         raise Stopped(caller.results[self._judge(caller, [use])[use][target].id])
@@ -151,6 +154,7 @@ class Shadow:
                 }
                 for listing in listings[use].values():
                     self._record(caller, use, listing, self._upcoming(subjects, uses[position + 1 :], listing.target))
+        self._engine.forget(subjects.values())
         for use in uses:
             use.forget_judged()
         return listings
@@ -177,10 +181,14 @@ class Shadow:
         if earlier and earlier.verdict.is_failure:
             caller.results[listing.id] = _with_other_sites(earlier, list(use.sites), caller.file)
             return
-        outcome = self._outcome(use, listing.subject, listing.target, upcoming)
-        if use.stopped_by and listing.target is self.live_target and not outcome.verdict.is_failure:
-            outcome = use.stopped_by
-        result, files = recorded(self._setup, listing, outcome)
+        try:
+            outcome = self._outcome(use, listing.subject, listing.target, upcoming)
+            if use.stopped_by and listing.target is self.live_target and not outcome.verdict.is_failure:
+                outcome = use.stopped_by
+            result, files = recorded(self._setup, listing, outcome)
+        except Exception as error:  # it is to cost one program, not the run
+            outcome = Outcome(Verdict.ERROR, Stage.EXPORT, f"an error in the harness, not IREE: {describe(error)}")
+            result, files = listing.result_of(outcome), {}
         if result.failure:
             caller.keep_files(result.failure, files)
         if not outcome.verdict.is_success:

@@ -1,8 +1,8 @@
 """shadow.jsonl: a line for each test that was shadowed to its end, written after the results of its programs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ class Shadowed:
     calls: int
     passed_over: int  # calls that were not judged, because enough of the same program had been
     calls_outside: int  # that its process had made outside any test by then, as while importing
-    failed: bool  # by itself
+    failed: bool = False  # by itself
+    files: Mapping[str, str] = field(default_factory=dict)  # digests of the user's files that no earlier line has
 
     def to_json(self) -> dict[str, Any]:
         return {"format": SHADOW_FORMAT, **asdict(self)}

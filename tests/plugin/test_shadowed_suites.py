@@ -1,5 +1,6 @@
 """--shadow and --shadow-live, on suites that know nothing of the harness. The compiler takes max for min."""
 
+import json
 import re
 import subprocess
 from collections import defaultdict
@@ -320,3 +321,37 @@ def test_a_live_run_takes_one_device_that_is_present(project):
     for devices, message in {"cpu,vmvx": "one device at a time", "hip": "hip is absent"}.items():
         run = project.pytest("--shadow-live", f"--device={devices}")
         assert run.status == pytest.ExitCode.USAGE_ERROR and message in run.output
+
+
+def test_a_required_device_that_ran_nothing_is_an_error(project):
+    project.write("test_mine.py", "def test_nothing(): pass")
+    run = project.pytest("--shadow", "--device=cpu", "--require-device")
+    assert run.status == pytest.ExitCode.USAGE_ERROR and "IREE ran nothing" in run.output
+
+
+KILLED = """
+from helper import operation
+
+def test_a():
+    open("ran.txt", "a").write("a")
+    operation(X, Y)
+
+def test_b():
+    if not os.path.exists("mended"):
+        os.kill(os.getpid(), 9)
+    lax.neg(X)
+"""
+
+
+@pytest.mark.parametrize(("operation", "ran", "status"), [("max", "a", 0), ("min", "aa", 1)])
+def test_resume_keeps_a_test_only_if_its_code_is_unchanged(project, operation, ran, status):
+    project.write("test_mine.py", HEADER + KILLED)
+    project.write("helper.py", "from jax.lax import max as operation")
+    killed = with_faulty_compiler(project, "--shadow")
+    project.write("mended", "")
+    project.write("helper.py", f"from jax.lax import {operation} as operation")
+    resumed = with_faulty_compiler(project, "--shadow", "--resume")
+    assert (resumed.status, (project.root / "ran.txt").read_text()) == (status, ran), resumed.output
+    assert "2 programs seen in 2 tests" in resumed.output
+    assert sorted(each["case"] for each in killed.results) == ["test_a", "test_b"]
+    assert json.loads((killed.folder / "run.json").read_text())["status"] == "finished"

@@ -20,7 +20,8 @@ import numpy as np
 
 import harness.sources.tracing.overrides  # noqa: F401  (it adds to JAX's cache keys, which must not change mid-test)
 from harness.core import dtypes
-from harness.core.errors import UsageError
+from harness.core.errors import StageError, UsageError
+from harness.core.outcome import Stage, Verdict
 from harness.core.trial import Arrays
 
 
@@ -128,6 +129,9 @@ class Program:
         with jax.transfer_guard("allow"):
             for position, value in zip(self._outputs, values, strict=True):
                 old = _as_data(results[position])
+                if (value.dtype, value.shape) != (old.dtype, old.shape):
+                    given, wanted = (dtypes.describe(each.dtype, each.shape) for each in (value, old))
+                    raise StageError(Verdict.MISMATCH, Stage.RUN, f"the device returned {given} for {wanted}")
                 devices = list(old.sharding.device_set)
                 new = pxla.batched_device_put(old.aval, old.sharding, [value], devices, old.committed, enable_x64=True)
                 replaced[position] = _as_typed(new, results[position].aval) if _is_key(results[position]) else new
