@@ -82,6 +82,10 @@ class Backend(abc.ABC):
         """Raises UsageError if the target's config cannot work: that is no failure of every case."""
         return
 
+    def misfit(self, artifact: Artifact, target: Target) -> str | None:
+        """Why a binary that the user built is not for this device."""
+        return f"only IREE runs it, and {target.device_name} does not"
+
     def flags(self, target: Target) -> list[str]:
         return []
 

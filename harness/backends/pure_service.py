@@ -10,6 +10,7 @@ import numpy as np
 from harness.core.errors import Unsupported
 from harness.core.timing import steady_seconds
 from harness.core.trial import Arrays
+from harness.ir.dialects import without_tuples
 from harness.ir.edits import as_main
 from harness.ir.resizing import specialised
 from harness.ir.stateless import Stateless, initial_state, without_state
@@ -19,7 +20,7 @@ Runnable = Callable[[Arrays], list[np.ndarray]]
 
 @functools.lru_cache(maxsize=32)
 def _pure(module: str, function: str) -> Stateless:
-    return without_state(as_main(module, function))
+    return without_state(without_tuples(as_main(module, function)))
 
 
 class PureService(abc.ABC):

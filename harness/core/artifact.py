@@ -13,6 +13,7 @@ class Artifact:
     figures: Figures = field(default_factory=dict)  # what compiling it cost; empty if that was not just now
     log: str = field(default="", repr=False)
     prefix: str = ""  # before the name of each function, where several modules share one binary
+    origin: str = ""  # the name of its file, if the user built it
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,17 @@
 import itertools
 import math
 import numbers
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from harness.core.declaration import Function, declare
 from harness.core.errors import UsageError, qualified_name, unknown_name
-from harness.core.trial import PHASES, Pattern, Refusal
+from harness.core.trial import EXPORTED, PHASES, Pattern, Refusal
 from harness.core.variant import Variant, value_labels
 
 MAX_VARIANTS = 10_000
@@ -49,6 +51,7 @@ class Case:
     marks: tuple[Any, ...] = ()
     mask: str | None = None  # the argument that tells real elements from padding
     piecewise: bool = False
+    artifact: Path | None = None  # a binary to check, in place of a compile
 
     @property
     def named_devices(self) -> tuple[str, ...]:
@@ -93,6 +96,7 @@ def case(
     marks: Any = (),
     mask: str | None = None,
     piecewise: bool = False,
+    artifact: str | os.PathLike[str] | None = None,
 ) -> Callable[[Function], Function]:
     """Declares a JAX function as a case. docs/cases.md describes each keyword."""
     if len(arguments) == 1 and callable(arguments[0]) and hasattr(arguments[0], "__name__"):
@@ -125,7 +129,17 @@ def case(
         "mask": mask,
         "piecewise": piecewise,
     }
+    if artifact is not None:
+        options["artifact"] = _artifact_path(artifact, options["patterns"], sys._getframe(1).f_code.co_filename)
     return lambda function: declare(function, Case(function, arguments, **options))
+
+
+def _artifact_path(artifact: Any, patterns: Iterable[Pattern], case_file: str) -> Path:
+    if not isinstance(artifact, str | os.PathLike):
+        raise UsageError(f'artifact= takes the path of a compiled module, such as "model.vmfb", not {artifact!r:.60}')
+    if any(pattern.phase != EXPORTED for pattern in patterns):
+        raise UsageError("with artifact= nothing is compiled, so ir= has no phase but stablehlo to check")
+    return Path(case_file).absolute().parent / Path(artifact).expanduser()
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

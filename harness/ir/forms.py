@@ -2,8 +2,10 @@
 
 import dataclasses
 import io
+import mmap
 import re
 import struct
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -84,13 +86,22 @@ def _from_portable(data: bytes) -> tuple[str, Provenance]:
         return _text_of(module), Provenance("portable", version)
 
 
-def _module_in_exported(data: bytes) -> bytes:
+def holds_exported(path: Path) -> bool:
+    """Whether a file is a serialized Exported. A large file of another kind is not read."""
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return bool(_module_in_exported(data))
+    except (OSError, ValueError):
+        return False
+
+
+def _module_in_exported(data: bytes | mmap.mmap) -> bytes:
     """Read directly, since JAX reads nothing of a file whose pytree types it does not know."""
     try:
         table = Table(data, struct.unpack_from("<I", data)[0])
         field = table.Offset(_MODULE_FIELD)
         start, length = table.Vector(field), table.VectorLen(field)
-        if start + length <= len(data) and _PORTABLE.match(data, start):
+        if field and start + length <= len(data) and _PORTABLE.match(data, start):
             return data[start : start + length]
     except (struct.error, TypeError):
         pass

@@ -15,15 +15,15 @@ _ADVICE = ("Using the following polymorphic shapes", "Please see https")
 
 
 class Interface:
-    def __init__(self, module_text: str) -> None:
+    def __init__(self, module_text: str, function: str = "main") -> None:
         with mlir.parsed(module_text, may_grow=False) as module:
             functions = mlir.functions(module)
-            if "main" not in functions:
-                raise unknown_name("function", "main", functions)
-            declared = mlir.function_type(functions["main"])
-            self.inputs = [mlir.tensor_type(each) for each in declared.inputs]
-            self.outputs = [mlir.tensor_type(each) for each in declared.results]
-        self._text = module_text
+            if function not in functions:
+                raise unknown_name("function", function, functions)
+            declared = mlir.function_type(functions[function])
+            self.inputs = [mlir.tensor_type(each) for each in mlir.flat_types(declared.inputs)]
+            self.outputs = [mlir.tensor_type(each) for each in mlir.flat_types(declared.results)]
+        self._text, self._function = module_text, function
         self.check_shapes = functools.lru_cache(maxsize=1024)(self._check_shapes)
 
     def accept(self, values: Sequence[Any], names: Sequence[str] = ()) -> list[np.ndarray]:
@@ -40,7 +40,7 @@ class Interface:
         if not any(None in wanted.shape for wanted in self.inputs):
             return
         with mlir.parsed(self._text) as module:
-            main = mlir.functions(module)["main"]
+            main = mlir.functions(module)[self._function]
             block = mlir.entry_block(main)
             if not _keep_only_assertions(block):
                 return

@@ -1,8 +1,9 @@
 """Small helpers over jaxlib's MLIR bindings."""
 
 import contextlib
+import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -25,7 +26,7 @@ class TensorType:
     dtype: np.dtype
     shape: tuple[int | None, ...]  # None: dynamic
 
-    def admits(self, shape: Sequence[int]) -> bool:
+    def admits(self, shape: Sequence[int | None]) -> bool:
         return len(shape) == len(self.shape) and all(a in (None, b) for a, b in zip(self.shape, shape, strict=True))
 
     def __str__(self) -> str:
@@ -55,10 +56,10 @@ _shared = _SharedContext()
 
 
 @contextlib.contextmanager
-def parsed(source: str | bytes, *, may_grow: bool = True) -> Iterator[Any]:
+def parsed(source: str | bytes, *, may_grow: bool = True, by_iree: bool = False) -> Iterator[Any]:
     """A context never frees the constants that it has seen, so a module that may get new ones has its own."""
     # jaxlib's bindings lack the quant dialect. IREE's have it, and the helpers below work with either.
-    api = import_module(_IREE_BINDINGS) if is_quantized(source) else ir
+    api = import_module(_IREE_BINDINGS) if by_iree or is_quantized(source) else ir
     if api is not ir:
         context = api.Context()
     elif may_grow:
@@ -70,9 +71,16 @@ def parsed(source: str | bytes, *, may_grow: bool = True) -> Iterator[Any]:
         try:
             module = api.Module.parse(source)
         except api.MLIRError as error:
-            cause = error.error_diagnostics[0].message if error.error_diagnostics else str(error)
-            raise UsageError(f"not valid StableHLO: {cause[:300]}") from None
+            raise UsageError(f"not valid StableHLO: {_parse_problem(error)}") from None
         yield module
+
+
+def _parse_problem(error: Any) -> str:
+    if not error.error_diagnostics:
+        return str(error)[:300]
+    first = error.error_diagnostics[0]
+    place = re.fullmatch(r'loc\("-":(\d+):(\d+)\)', str(first.location))  # any other is in the program's own source
+    return (f"line {place[1]}, column {place[2]}: " if place else "") + first.message[:300]
 
 
 @contextlib.contextmanager
@@ -167,6 +175,15 @@ def custom_call_target(operation: Any) -> str | None:
     if operation.name != "stablehlo.custom_call":
         return None
     return str(operation.attributes["call_target_name"].value)
+
+
+def flat_types(types: Iterable[Any]) -> list[Any]:
+    """With the members of each tuple in its place."""
+    flat = []
+    for each in types:
+        is_tuple = type(each).__name__ == "TupleType"
+        flat += flat_types(map(each.get_type, range(each.num_types))) if is_tuple else [each]
+    return flat
 
 
 def tensor_type(mlir_type: Any) -> TensorType:

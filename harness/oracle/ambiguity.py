@@ -30,6 +30,8 @@ def why_not_unique(module_text: str, inputs: Sequence[np.ndarray]) -> str | None
         for operation in mlir.walk(module.operation):
             if operation.name == "stablehlo.rng_bit_generator":
                 return "the bits of rng_bit_generator are left to the implementation"
+            if operation.name == "stablehlo.rng":
+                return "the values of rng are left to the implementation"
             if operation.name == "stablehlo.uniform_quantize" and any(map(_has_nan, inputs)):
                 return "StableHLO does not say which integer a NaN is quantized to"
             is_unstable = operation.name == "stablehlo.sort" and not _is_stable(operation)

@@ -46,6 +46,10 @@ class Engine:
         if not trial.module and trial.obstacle:
             return _against(trial.refusal, trial.obstacle, target)
         backend, limits = self.backends.of(target), self.settings.limits(trial.timeout)
+        if trial.artifact and trial.artifact.origin and (misfit := backend.misfit(trial.artifact, target)):
+            message = f"{trial.artifact.origin} does not fit the device: {misfit}. Name its device in devices="
+            verdict = Verdict.ERROR if target.present else Verdict.SKIPPED
+            return _against(trial.refusal, Outcome(verdict, Stage.EXPORT, message), target)
         patterns = [each for each in trial.patterns if each.phase in backend.phases and target.is_called(each.device)]
         execution, compiled = Execution(backend, self.oracle, trial, target, limits), Compiled(trial, target)
         try:

@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 
+from harness.backends.iree.compiler import input_flags
 from harness.core.errors import StageError, UsageError
 from harness.core.failure import Conditions, Failure
 from harness.core.outcome import Outcome, Stage
@@ -30,7 +31,7 @@ def failure_of(engine: Engine, node_id: str, subject: Subject, target: Target, o
 def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> dict[str, bytes]:
     """Every file of the folder, by name. A known failure that needs no values to show does not pay for any."""
     failure = replace(failure, trial=_part_to_keep(engine, failure, known))
-    if failure.outcome.rewrites:
+    if failure.outcome.rewrites or input_flags(failure.trial.module):
         trial, conditions = with_rewrites(engine, failure.trial, failure.conditions)
         failure = replace(failure, trial=trial, conditions=conditions)
     manifest, files = failure_files(failure)

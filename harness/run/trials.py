@@ -53,7 +53,7 @@ class Trials:
         """Every export has the same calls, so their reference is computed once."""
         trial = self.with_calls(subject) if with_calls else self.without_calls(subject)
         made = self._entry(subject)
-        if export != JAX_EXPORT or made.draft.plain is None:
+        if not (export == JAX_EXPORT or made.draft.is_always_plain) or made.draft.plain is None:
             return trial
         plain, kept = made.plain = made.plain or self._plain(made.draft, subject)
         if not plain.module:

@@ -5,7 +5,8 @@ import traceback
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from harness.core.config import Config
+from harness.backends.iree.compiler import input_flags
+from harness.core.config import Config, overridden
 from harness.core.errors import StageError
 from harness.core.outcome import Stage, Verdict
 from harness.core.target import Device, Target
@@ -24,7 +25,14 @@ class Compiled:
 
 def as_compiled(trial: Trial, target: Target) -> Compiled:
     """A control needs no workaround, so it gets none."""
-    if not target.config.rewrites or target.device.control or not trial.module:
+    if not target.device.control and (flags := input_flags(trial.module)):
+        target = replace(target, config=replace(target.config, flags=overridden(flags, target.config.flags)))
+    if (
+        not target.config.rewrites
+        or target.device.control
+        or not trial.module
+        or (trial.artifact and trial.artifact.origin)
+    ):
         return Compiled(trial, target)
     module, found = _rewritten(trial.located or trial.module, target.config.rewrites, target.device)
     config = replace(Config(flags=found.flags).then(target.config), rewrites=())

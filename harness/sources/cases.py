@@ -130,7 +130,12 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
         edited = substituted(replace(exported, text=found.module, located=found.located), variant.substitute)
         return replace(found, module=edited.text, located=edited.located)
 
-    return Draft(trial, calls, plain)
+    draft = Draft(trial, calls, plain)
+    if case.artifact is None:
+        return draft
+    from harness.sources.artifacts import with_artifact  # loads IREE's runtime
+
+    return with_artifact(draft, case.artifact, exported.donated)
 
 
 def _has_lazy_arguments(case: Case) -> bool:

@@ -38,6 +38,7 @@ class Draft:
     trial: Trial
     calls: Callable[[], Sequence[Call]]
     plain: Callable[[], Plain] | None = None  # None: the module does not come from an export
+    is_always_plain: bool = False  # under every config: its binary was built from that module
 
 
 @dataclass(frozen=True, eq=False)

@@ -89,7 +89,7 @@ def test_a_users_own_modules_with_arrays(outcomes, tmp_path):
     assert {name: each.verdict for name, each in found.items()} == {
         "right": "pass",
         "wrong": "mismatch",
-        "unchecked": "compiled",
+        "unchecked": "pass",
         "lacking": "error",
     }
     assert "lacking.input0.npy" in found["lacking"].message
@@ -106,7 +106,7 @@ def test_each_bad_file_gets_its_own_result(outcomes, tmp_path):
         "newer": (newer, "newer StableHLO, version 9."),
         "huge": (b" " * (stablehlo_folder.MAX_MODULE_BYTES + 1), "too large"),
         "unknown": (addition("expect_luck").encode(), "check.expect_luck"),
-        "portable": (portable, "no expected values"),
+        "portable": (portable, ""),
         "windows": (addition().replace("\n", "\r\n").encode("utf-8-sig"), ""),
     }
     for name, (data, _) in files.items():
@@ -114,7 +114,7 @@ def test_each_bad_file_gets_its_own_result(outcomes, tmp_path):
     found = outcomes()
     for name, (_, message) in files.items():
         assert message in found[name].message
-        assert found[name].verdict == {"portable": "compiled", "windows": "pass"}.get(name, "error")
+        assert found[name].verdict == {"portable": "pass", "windows": "pass"}.get(name, "error")
 
 
 def test_empty_outputs_are_no_evidence_and_jax_has_the_last_word_on_what_it_lacks(engine, target):

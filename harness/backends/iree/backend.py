@@ -76,6 +76,11 @@ class Iree(Backend):
     def check(self, target: Target) -> None:
         self.compiler(target).check_flags()
 
+    def misfit(self, artifact: Artifact, target: Target) -> str | None:
+        from harness.backends.iree.binaries import device_misfit  # loads IREE's runtime
+
+        return device_misfit(artifact.binary, target)
+
     def flags(self, target: Target) -> list[str]:
         return self.compiler(target).flags(target)
 

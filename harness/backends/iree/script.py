@@ -38,6 +38,11 @@ def script_files(failure: Failure, calls: Sequence[Stored]) -> dict[str, str]:
         lines.append(f"ulimit -d {conditions.memory_limit // 1024}")
     if outcome.stage is Stage.IR:
         lines += _pattern_steps(failure, files)
+    elif failure.trial.artifact and failure.trial.artifact.origin:
+        lines += [
+            "# The case checks a binary that was already built. Put a new one in its place.",
+            "cp module.vmfb out/",
+        ]
     else:
         lines += [_compile(failure), "grep -q IREE out/module.vmfb || fail 'the compiler wrote no IREE module'"]
     if outcome.call is not None:

@@ -23,7 +23,7 @@ class XlaService(PureService):
 
     def compile(self, module: str) -> dict[str, float]:
         """A module with state or dynamic sizes is compiled at each call's shapes, so it has no figure here."""
-        if "util.global" in module or "@main(" not in module or resizing.is_dynamic(module):
+        if "util.global" in module or "tuple<" in module or "@main(" not in module or resizing.is_dynamic(module):
             return {}
         _start_llvm()
         started = time.perf_counter()

@@ -1,7 +1,7 @@
 """Lifts the inputs and expected values out of a StableHLO test, so that the inputs arrive at run time."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ from harness.core.outcome import Stage, Verdict
 from harness.core.text import decode_text
 from harness.core.trial import Allowances
 from harness.ir import forms, mlir
+from harness.ir.dialects import foreign_dialects, in_generic_form
 from harness.oracle.numerics import stated_allowance
 
+_UNKNOWN_SYNTAX = re.compile(r"custom op .* is unknown|Dialect .* not found")
 _PART_SEPARATOR = re.compile(r"^// -----\s*$", re.MULTILINE)
 
 
@@ -52,6 +54,7 @@ class Lifted:
     inputs: tuple[np.ndarray, ...] = ()
     expected: tuple[np.ndarray, ...] = ()
     checks: tuple[Check, ...] = ()  # one for each output
+    entry_points: dict[str, str] = field(default_factory=dict)  # of a module with no checks, and their names as written
 
     def allowances(self) -> Allowances:
         return [check.allowance(value) for check, value in zip(self.checks, self.expected, strict=True)]
@@ -59,22 +62,30 @@ class Lifted:
 
 def lift(data: bytes, name: str) -> Lifted:
     try:
-        with mlir.parsed(_source(data), may_grow=False) as module:
-            return _lift(module)
+        return _lift_text(_source(data))
     except UsageError as error:
         if "runtime boundary" in str(error):  # a token, or a quantized type
             raise StageError(Verdict.SKIPPED, Stage.EXPORT, str(error)) from None
         raise UsageError(f"{name}: {error}") from None
 
 
+def _lift_text(text: str) -> Lifted:
+    try:
+        with mlir.parsed(text, may_grow=False) as module:
+            return _lift(module)
+    except UsageError as error:
+        if not _UNKNOWN_SYNTAX.search(str(error)):
+            raise
+    with mlir.parsed(in_generic_form(text), may_grow=False) as module:
+        return _lift(module)
+
+
 def _source(data: bytes) -> str:
     if not data.strip():
         raise UsageError("the file is empty")
-    if data.startswith(forms.BYTECODE):
+    if data.startswith(forms.BYTECODE) or "\0" in decode_text(data[:64]):
         return forms.decode(data)[0]
     text = decode_text(data)
-    if "\0" in text:
-        raise UsageError("not MLIR: it is neither text nor MLIR bytecode")
     # The quantized tests keep their own program in one part, among unrelated ones for the interpreter.
     parts = _PART_SEPARATOR.split(text)
     mains = [part for part in parts if "@main" in part]
@@ -82,21 +93,27 @@ def _source(data: bytes) -> str:
         raise UsageError(
             f"it has {len(parts)} parts, {len(mains)} of them with a @main; give each program its own file"
         )
-    return mains[0] if mains else text
+    if len(parts) == 1:
+        return text
+    return "\n" * text.count("\n", 0, text.index(mains[0])) + mains[0]  # so that an error has the file's own line
 
 
 def _lift(module: Any) -> Lifted:
     ir, functions = mlir.bindings(module), mlir.functions(module)
-    if "main" not in functions and len(functions) == 1:
-        ir.SymbolTable.set_symbol_name(*functions.values(), "main")
+    if not functions and not foreign_dialects(module):
+        raise UsageError("the module is empty: it has no function")
+    public = {name: name for name, function in functions.items() if _is_public(function)}
+    if "main" not in functions and len(only := public or functions) == 1:
+        public = {"main": next(iter(only))}
+        ir.SymbolTable.set_symbol_name(functions[public["main"]], "main")
         functions = mlir.functions(module)
-    if "main" not in functions:
-        raise UsageError("it has no function @main" if functions else "the module is empty: it has no function")
-    main = functions["main"]
-    block = mlir.entry_block(main)
-    checks = [(op, kind) for op in mlir.children(main) if (kind := _kind_of_check(op))]
+    main = functions.get("main")
+    checks = [(op, kind) for op in mlir.children(main) if (kind := _kind_of_check(op))] if main is not None else []
     if not checks:
-        return Lifted(mlir.to_text(module))
+        if any(map(_kind_of_check, mlir.walk(module.operation))):
+            raise UsageError("it has checks outside @main; give each test its own file")
+        return Lifted(mlir.to_text(module), entry_points=public)
+    block = mlir.entry_block(main)
     if len(block.arguments):
         raise UsageError("@main has both arguments and checks; give it .npy files, or constants for inputs")
     actual, expected = zip(*(_sides(op, functions) for op, _ in checks), strict=True)
@@ -120,6 +137,10 @@ def _lift(module: Any) -> Lifted:
     mlir.refresh_function_type(main)
     mlir.drop_dead_functions(module)
     return Lifted(mlir.to_text(module), tuple(inputs), expected, tuple(kind for _, kind in checks))
+
+
+def _is_public(function: Any) -> bool:
+    return "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
 
 
 def _erase_users(value: Any) -> None:

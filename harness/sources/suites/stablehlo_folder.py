@@ -1,39 +1,53 @@
-"""--suite stablehlo:DIR: StableHLO's own test files, or a user's modules with .npy files beside them."""
+"""--suite stablehlo:DIR: StableHLO's own test files, or a user's modules with or without .npy files beside them."""
 
 import functools
-import io
-import itertools
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from harness.core import dtypes
-from harness.core.errors import UsageError
-from harness.core.inputs import MAX_INPUT_BYTES
+from harness.core.errors import StageError, UsageError
+from harness.core.outcome import Stage, Verdict
 from harness.core.trial import Ambiguity, Call, Trial, result_paths
-from harness.ir import mlir
-from harness.ir.interface import Interface, as_array
+from harness.ir import forms, mlir, sharding
 from harness.sources.subject import Context, Draft, Subject
-from harness.sources.suites.stablehlo_checks import Check, Lifted, lift
+from harness.sources.suites.entry_points import Plan, plan_calls
+from harness.sources.suites.npy_files import NpyFiles
+from harness.sources.suites.stablehlo_checks import Lifted, lift
 
 MAX_MODULE_BYTES = 32 * 2**20
+_MLIR_SUFFIXES = (".mlir", ".mlirbc")
+_EXPORTED_SUFFIXES = (".jax", ".jaxexport", ".exported")  # JAX names none, so any other file is told by its content
 _DTYPE_IN_NAME = re.compile(r"_(bool|bfloat16|(?:float|u?int|complex)\d+)(?=_|$)")
-_ARRAY_NAME = r"(?:(input|in|arg)|expected(?:[._-]?output)?|output|out)[._-]?(\d*)\.npy"
+_UNSHARDED = "its sharding ops were taken out: they mean nothing on one device, and IREE cannot parse them"
 
 
 def folder_subjects(folder: Path) -> list[Subject]:
     files = sorted(path for path in folder.rglob("*") if _is_module(path))
     if not files:
-        raise UsageError(f"--suite stablehlo: {folder} holds no .mlir or .mlirbc file")
-    stems = [(file.parent, file.stem) for file in files]
-    twins = {each for each, after in itertools.pairwise(stems) if each == after}
-    return [_subject(file, file.relative_to(folder), (file.parent, file.stem) in twins) for file in files]
+        raise UsageError(f"--suite stablehlo: {folder} holds no .mlir or .mlirbc file, and none from jax.export")
+    # An MLIR file keeps its id when an export of the same name joins it.
+    everyone, in_mlir = (Counter(file.with_suffix("") for file in each) for each in (files, filter(_is_mlir, files)))
+    return [
+        _subject(file, file.relative_to(folder), (in_mlir if _is_mlir(file) else everyone)[file.with_suffix("")] > 1)
+        for file in files
+    ]
+
+
+def _is_mlir(path: Path) -> bool:
+    return path.suffix.lower() in _MLIR_SUFFIXES
 
 
 def _is_module(path: Path) -> bool:
-    return path.suffix.lower() in (".mlir", ".mlirbc") and not path.name.startswith("._") and not path.is_dir()
+    if path.name.startswith("._") or path.suffix.lower() == ".npy" or path.is_dir():
+        return False
+    return (
+        _is_mlir(path) or path.suffix.lower() in _EXPORTED_SUFFIXES or (path.is_file() and forms.holds_exported(path))
+    )
 
 
 def _subject(file: Path, relative: Path, has_twin: bool) -> Subject:
@@ -44,22 +58,51 @@ def _subject(file: Path, relative: Path, has_twin: bool) -> Subject:
         "group": relative.parts[0] if len(relative.parts) > 1 else group,
         "dtype": dtypes.short_name(np.dtype(typed[1])) if typed and typed[1] in np.sctypeDict else "other",
     }
-    label = "-".join([*relative.parts[:-1], *([file.suffix[1:]] if has_twin else [])])
+    label = "-".join([*relative.parts[:-1], *([file.suffix[1:] or "exported"] if has_twin else [])])
     return Subject(file.stem, functools.partial(_export, file), label, tags=tags)
 
 
 def _export(file: Path, context: Context) -> Draft:
     lifted = lift(_read(file), file.name)
-    if not lifted.expected:
-        lifted = _with_arrays_beside(file, lifted)
+    trial = Trial(lifted.module, ambiguity=Ambiguity.SKIP, needs_elements=True)
+    if lifted.expected:
+        return Draft(trial, lambda: [_stated_call(lifted)])
+    if "sdy." in trial.module:
+        trial = replace(trial, module=_on_one_device(trial.module), caveat=_UNSHARDED)
+    return _with_entry_points(file, trial, lifted.entry_points, context)
+
+
+def _stated_call(lifted: Lifted) -> Call:
+    call = Call(lifted.inputs, result_paths(len(lifted.expected)), lifted.expected, stated=lifted.allowances())
+    return replace(call, allowed=call.stated) if mlir.is_quantized(lifted.module) else call  # XLA cannot run it
+
+
+def _on_one_device(text: str) -> str:
+    if (count := sharding.device_count(text)) > 1:
+        raise UsageError(f"the program is sharded over {count} devices, and runs on one; export it for one")
+    with mlir.parsed(text) as module:
+        sharding.remove_sharding(module)
+        return mlir.to_text(module)
+
+
+def _with_entry_points(file: Path, trial: Trial, entry_points: dict[str, str], context: Context) -> Draft:
+    @functools.cache
+    def plan() -> Plan:
+        try:
+            return plan_calls(trial.module, _arrays_beside(file, entry_points), context)
+        except UsageError as error:
+            raise StageError(Verdict.ERROR, Stage.EXPORT, f"{file.name}: {error}") from None
 
     def calls() -> list[Call]:
-        if not lifted.expected:
-            return []
-        call = Call(lifted.inputs, result_paths(len(lifted.expected)), lifted.expected, stated=lifted.allowances())
-        return [replace(call, allowed=call.stated) if mlir.is_quantized(lifted.module) else call]  # XLA cannot run it
+        if not plan().calls:
+            reasons = "; ".join(plan().not_run) or "it has no public func.func to call"
+            raise StageError(Verdict.COMPILED, Stage.COMPILE, f"compiled, not run: {reasons}")
+        return plan().calls
 
-    return Draft(Trial(lifted.module, ambiguity=Ambiguity.SKIP, needs_elements=True), calls)
+    if len(entry_points) > 1 and plan().calls and plan().not_run:
+        caveats = filter(None, [f"compiled, not run: {'; '.join(plan().not_run)}", trial.caveat])
+        return Draft(replace(trial, caveat=". ".join(caveats)), calls)
+    return Draft(trial, calls)
 
 
 def _read(file: Path) -> bytes:
@@ -73,45 +116,21 @@ def _read(file: Path) -> bytes:
 
 
 @functools.lru_cache(maxsize=8)
-def _listing(folder: Path) -> tuple[list[Path], int]:
-    """A folder's arrays, and how many modules it has."""
+def _listing(folder: Path) -> tuple[Sequence[Path], int]:
+    """A folder's arrays, and how many modules they may belong to."""
     files = sorted(folder.iterdir())
-    return [file for file in files if file.suffix.lower() == ".npy"], sum(map(_is_module, files))
+    modules = list(filter(_is_module, files))
+    return [file for file in files if file.suffix.lower() == ".npy"], sum(map(_is_mlir, modules)) or len(modules)
 
 
-def _with_arrays_beside(file: Path, lifted: Lifted) -> Lifted:
-    """NAME.input0.npy, NAME.expected0.npy and so on. The name may be left out in a folder with one module."""
+def _arrays_beside(file: Path, entry_points: dict[str, str]) -> dict[str, NpyFiles]:
+    """NAME.FUNCTION.input0.npy. The function may be left out for @main, and the name in a folder with one module."""
     arrays, modules = _listing(file.parent)
-    pattern = re.compile(f"(?:{re.escape(file.stem)}[._-]){'?' if modules == 1 else ''}{_ARRAY_NAME}", re.IGNORECASE)
-    found = sorted((int(m[2] or 0), bool(m[1]), path) for path in arrays if (m := pattern.fullmatch(path.name)))
-    inputs, expected = ([path for _, is_input, path in found if is_input == wanted] for wanted in (True, False))
-    if not expected:
-        return lifted
-    interface = Interface(lifted.module)
-    for kind, paths, types in (("input", inputs, interface.inputs), ("expected", expected, interface.outputs)):
-        if len(paths) != len(types):
-            raise UsageError(
-                f"{file.name} needs {len(types)} {kind} file(s), named {file.stem}.{kind}0.npy and so on; "
-                f"it has {len(paths)}"
-            )
-    given = interface.accept(
-        [_load(path, each.dtype) for path, each in zip(inputs, interface.inputs, strict=True)], [p.name for p in inputs]
-    )
-    wanted = [
-        as_array(_load(path, each.dtype), each, path.name)
-        for path, each in zip(expected, interface.outputs, strict=True)
-    ]
-    return replace(lifted, inputs=tuple(given), expected=tuple(wanted), checks=(Check(),) * len(wanted))
-
-
-def _load(path: Path, dtype: np.dtype) -> np.ndarray:
-    if path.stat().st_size > MAX_INPUT_BYTES:
-        raise UsageError(f"{path.name} is over the limit of {MAX_INPUT_BYTES // 2**30} GiB for an input")
-    try:
-        # NumPy saves f8E5M2 under a name that it cannot read.
-        data = path.read_bytes().replace(b"{'descr': '<f1'", b"{'descr': '|V1'", 1)
-        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise UsageError(f"{path.name} is not a whole .npy file ({error}); write it again with np.save") from None
-    is_nameless = array.dtype == np.dtype(f"V{dtype.itemsize}")  # as np.save leaves bf16, fp8 and int4
-    return array.view(dtype) if is_nameless and not dtypes.is_numpys_own(dtype) else array
+    short = [file.stem, *([""] if modules == 1 else [])]
+    if entry_points and "main" not in entry_points and NpyFiles.among(arrays, short):
+        example = f"{file.stem}.{next(iter(entry_points))}.input0.npy"
+        raise UsageError(f"it has several public functions, so each array must name its own, as in {example}")
+    return {
+        function: NpyFiles.among(arrays, [*(short if function == "main" else ()), f"{file.stem}.{as_written}"])
+        for function, as_written in entry_points.items()
+    }
