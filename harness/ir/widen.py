@@ -67,6 +67,8 @@ def _precision(mlir_type: Any) -> Precision | None:
 
 
 def _wide(mlir_type: Any) -> Any:
+    if isinstance(mlir_type, ir.TupleType):
+        return ir.TupleType.get_tuple([_wide(mlir_type.get_type(i)) for i in range(mlir_type.num_types)])
     if _precision(mlir_type) is None:
         return mlir_type
     element = "complex<f64>" if isinstance(mlir_type.element_type, ir.ComplexType) else "f64"
@@ -130,6 +132,8 @@ def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | No
         del operation.attributes["algorithm"]
     for result, narrow in zip(operation.results, narrow_types, strict=True):
         precision = _precision(narrow)
+        if isinstance(narrow, ir.TupleType) and kind not in _NARROW:
+            result.set_type(_wide(narrow))
         if precision is None:
             continue
         if kind in _NARROW:

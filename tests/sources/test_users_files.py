@@ -18,7 +18,7 @@ def function(name, op="stablehlo.negate %x", visibility=""):
 
 LINALG = f"""func.func @predict(%x: {V}) -> {V} {{
   %e = tensor.empty() : {V}
-  %y = linalg.map {{ arith.addf }} ins(%x, %x : {V}, {V}) outs(%e : {V}) -> {V}
+  %y = linalg.map {{ arith.addf }} ins(%x, %x : {V}, {V}) outs(%e : {V})
   return %y : {V}
 }}"""
 TOSA = f"func.func @main(%x: {V}) -> {V} {{\n  %y = tosa.add %x, %x : ({V}, {V}) -> {V}\n  return %y : {V}\n}}"
@@ -70,13 +70,14 @@ def test_tuples_and_other_dialects(judged):
     files = {"tuples.mlir": TUPLES, "unjudged.mlir": LINALG}
     for name, text, expected in (("linalg", LINALG, 2 * X), ("tosa", TOSA, 2 * X), ("wrong", LINALG, 2.001 * X)):
         files |= {f"{name}.mlir": text, f"{name}.input0.npy": X, f"{name}.expected0.npy": expected}
-    found = judged(files)
+    arrays = ("input0", "input1", "expected0", "expected1")
+    found = judged({**files, "unequal.mlir": TUPLES, **{f"unequal.{name}.npy": X for name in arrays}})
     assert verdicts(found) == {
         **dict.fromkeys(("tuples", "linalg", "tosa"), "pass"),
-        "wrong": "mismatch",
+        **dict.fromkeys(("wrong", "unequal"), "mismatch"),
         "unjudged": "compiled",
-    }, found
-    assert "XLA cannot be the reference, as it does not know linalg" in found["unjudged[vmvx]"].message
+    }, {name: each.message for name, each in found.items()}
+    assert "XLA cannot be the reference, as it does not know arith or linalg" in found["unjudged[vmvx]"].message
 
 
 def test_a_serialized_export_is_found_by_its_content_and_run_at_sizes_that_it_takes(judged):
