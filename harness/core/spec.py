@@ -38,7 +38,7 @@ class Spec:
             if not isinstance(value, numbers.Real):
                 return False
             if not math.isfinite(value):  # most fp8 types have no infinity
-                return np.array_equal(dtypes.widened(np.array(value, self.dtype)), value, equal_nan=True)
+                return np.array_equal(dtypes.widened(np.array(value, self.dtype)), float(value), equal_nan=True)
             info = dtypes.float_info(self.dtype)
             return float(info.min) <= float(value) <= float(info.max)
         low, high = dtypes.integer_limits(self.dtype)

@@ -3,14 +3,13 @@
 import contextlib
 from dataclasses import replace
 
-from harness.backends.iree.compiler import input_flags
 from harness.core.errors import StageError, UsageError
 from harness.core.failure import Conditions, Failure
 from harness.core.outcome import Outcome, Stage
 from harness.core.target import Target
 from harness.core.trial import Trial
 from harness.run.engine import Engine
-from harness.run.workarounds import as_compiled
+from harness.run.workarounds import as_compiled, input_flags
 from harness.sources.subject import Subject
 from harness.store.failures import failure_files
 from harness.store.provenance import versions

@@ -1,17 +1,19 @@
 """Applies a config's rewrites to what is compiled. The reference always comes from the original program."""
 
 import functools
+import re
 import traceback
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from harness.backends.iree.compiler import input_flags
 from harness.core.config import Config, overridden
 from harness.core.errors import StageError
 from harness.core.outcome import Stage, Verdict
 from harness.core.target import Device, Target
 from harness.core.trial import Trial
 from harness.ir.rewrites import Rewritten, rewrite_names, rewritten
+
+_OTHER_FRONT_ENDS = ('"tosa.', '"torch.', '"tm_tensor.')
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,12 @@ class Compiled:
     trial: Trial
     target: Target
     rewrites: tuple[str, ...] = ()  # those that were used
+
+
+def input_flags(module: str) -> tuple[str, ...]:
+    """The input type stablehlo refuses tuples in a signature, and the dialects of other front ends."""
+    has_tuples = "tuple<" in module and re.search(r"func\.func .*tuple<", module)
+    return ("--iree-input-type=auto",) if has_tuples or any(each in module for each in _OTHER_FRONT_ENDS) else ()
 
 
 def as_compiled(trial: Trial, target: Target) -> Compiled:

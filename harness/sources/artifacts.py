@@ -12,14 +12,15 @@ from harness.core.trial import Call
 from harness.ir.interface import Interface
 from harness.ir.mlir import TensorType
 from harness.sources.subject import Draft
-from harness.store.array_files import file_errors
 
 
 def with_artifact(draft: Draft, path: Path, donated: tuple[int, ...]) -> Draft:
     """Raises UsageError unless the binary takes and gives what the function does."""
-    with file_errors("use the artifact", path):
+    try:
         binary = path.read_bytes()
         signature = signature_of(binary)
+    except (OSError, UsageError) as error:
+        raise UsageError(f"cannot use the artifact {path}: {getattr(error, 'strerror', None) or error}") from None
     trial = replace(draft.trial, artifact=Artifact(binary, origin=path.name), caveat=None)
     misfit = _misfit(signature, Interface(trial.module))
     if misfit is None:

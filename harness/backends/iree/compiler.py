@@ -25,13 +25,6 @@ BASE_FLAGS = ("--iree-input-type=stablehlo", "--iree-input-demote-f64-to-f32=fal
 _TARGET_CODE = ("*.s", "*.ptx", "*.rocmasm", "*.spirv.mlir", "*.metal")
 _HASHED_BYTES = 2**22
 _LEAN_ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1"}
-_OTHER_FRONT_ENDS = ('"tosa.', '"torch.', '"tm_tensor.')
-
-
-def input_flags(module: str) -> tuple[str, ...]:
-    """The input type stablehlo refuses tuples in a signature, and the dialects of other front ends."""
-    has_tuples = "tuple<" in module and re.search(r"func\.func .*tuple<", module)
-    return ("--iree-input-type=auto",) if has_tuples or any(each in module for each in _OTHER_FRONT_ENDS) else ()
 
 
 class Compiler:
