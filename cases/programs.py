@@ -245,7 +245,7 @@ class Trainer(Program):
         return loss, jax.tree.map(jnp.add, layers, updates), state
 
 
-@scenario(Trainer, marks=pytest.mark.skipif(not find_spec("optax"), reason="needs optax: the extra [training]"))
+@scenario(Trainer, marks=pytest.mark.skipif(not find_spec("optax"), reason="needs optax: the extra [frameworks]"))
 def mlp_trained_with_optax(program):
     batches = normal(10, 100, 32, 4)
     losses = [program.step(x, np.sin(x[:, :1]) + x[:, 1:2] / 2) for x in batches]

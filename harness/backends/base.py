@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness.backends.cache import content_key
 from harness.backends.host import Host, Instance
@@ -13,13 +13,10 @@ from harness.backends.process.child import Limits
 from harness.backends.process.worker import Worker
 from harness.core.artifact import Artifact, Profile
 from harness.core.errors import StageError
-from harness.core.failure import Failure
+from harness.core.failure import Blamed, Failure
 from harness.core.outcome import Outcome, Stage
 from harness.core.target import Target
 from harness.core.trial import EXPORTED
-
-if TYPE_CHECKING:
-    from harness.ir.blame import Blamed
 
 PROBE_LIMITS = Limits(seconds=60)
 
@@ -86,7 +83,7 @@ class Backend(abc.ABC):
         """Why a binary that the user built is not for this device."""
         return f"only IREE runs it, and {target.device_name} does not"
 
-    def flags(self, target: Target) -> list[str]:
+    def flags(self, target: Target, module: str = "") -> list[str]:
         return []
 
     def compiler_version(self, target: Target) -> str | None:
@@ -104,7 +101,7 @@ class Backend(abc.ABC):
     def profile(self, module: str, target: Target, limits: Limits) -> Profile:
         return Profile()
 
-    def cause(self, outcome: Outcome, blamed: "Blamed", module: str, target: Target, limits: Limits) -> str | None:
+    def cause(self, outcome: Outcome, blamed: Blamed, module: str, target: Target, limits: Limits) -> str | None:
         """Of a failure, in plain words."""
         return None
 

@@ -158,7 +158,7 @@ def device_names(devices: str | Iterable[str] | None) -> tuple[str, ...] | None:
 def checked_number(keyword: str, value: Any, positive: bool = False) -> float | None:
     if value is None:
         return None
-    if not isinstance(value, numbers.Real) or not 0 <= value <= sys.float_info.max or (positive and value == 0):
+    if not isinstance(value, numbers.Real) or value < 0 or not value <= sys.float_info.max or (positive and value == 0):
         raise UsageError(f"{keyword} must be a finite number, {'above 0' if positive else '0 or more'}, not {value!r}")
     return float(value)
 

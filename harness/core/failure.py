@@ -27,3 +27,12 @@ class Failure:
     outcome: Outcome
     trial: Trial
     source: str = ""
+
+
+@dataclass(frozen=True)
+class Blamed:
+    """The op that a failure is about."""
+
+    name: str = ""  # empty if the failure points at no one op
+    is_dynamic: bool = False
+    place: tuple[str, ...] = ()  # the user's lines

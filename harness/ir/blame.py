@@ -1,21 +1,14 @@
 """Finds the op that a failure is about, in the module with its Python locations."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from harness.core.failure import Blamed
 from harness.core.outcome import Outcome, Stage
 from harness.core.trial import Trial
 from harness.ir import mlir
 from harness.ir.places import call_stack, place_lines
 
 _HOLD_OTHERS = ("func.func", "builtin.module")
-
-
-@dataclass(frozen=True)
-class Blamed:
-    name: str = ""  # empty if the failure points at no one op
-    is_dynamic: bool = False
-    place: tuple[str, ...] = ()
 
 
 def blamed(trial: Trial, outcome: Outcome) -> Blamed:

@@ -12,6 +12,7 @@ import harness
 from harness.ir import mlir
 
 _PACKAGE = Path(harness.__file__).parent
+_PYTHONS_OWN = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
 _MOST_FRAMES = 8
 _JAXS_OWN_SCOPE = re.compile(r"p?jit\(.*\)|\w+\(\)|.*->.*|while|body|cond|closed_call|checkpoint|branch_\d+_fun")
 
@@ -27,7 +28,7 @@ class Frame:
         path = Path(self.file)
         if path.is_relative_to(_PACKAGE):
             return path.is_relative_to(_PACKAGE / "cases")
-        is_library = "site-packages" in path.parts or self.file.startswith(sysconfig.get_path("stdlib"))
+        is_library = "site-packages" in path.parts or self.file.startswith(_PYTHONS_OWN)
         return not is_library and self.file != "-" and not self.file.startswith("<frozen")
 
     @property

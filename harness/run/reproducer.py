@@ -9,28 +9,28 @@ from harness.core.outcome import Outcome, Stage
 from harness.core.target import Target
 from harness.core.trial import Trial
 from harness.run.engine import Engine
-from harness.run.workarounds import as_compiled, input_flags
+from harness.run.workarounds import as_compiled
 from harness.sources.subject import Subject
 from harness.store.failures import failure_files
 from harness.store.provenance import versions
 
 
-def conditions_of(engine: Engine, node_id: str, case: str, target: Target, timeout: float | None) -> Conditions:
-    backend, limits = engine.backends.of(target), engine.settings.limits(timeout)
+def conditions_of(engine: Engine, node_id: str, case: str, target: Target, trial: Trial) -> Conditions:
+    backend, limits = engine.backends.of(target), engine.settings.limits(trial.timeout)
     ran_with = versions(backend.compiler_version(target))
-    return Conditions(node_id, case, target, backend.flags(target), limits.seconds, limits.memory, ran_with)
+    return Conditions(node_id, case, target, backend.flags(target, trial.module), limits.seconds, limits.memory, ran_with)
 
 
 def failure_of(engine: Engine, node_id: str, subject: Subject, target: Target, outcome: Outcome) -> Failure:
-    conditions = conditions_of(engine, node_id, subject.case, target, subject.timeout)
     trial, found = outcome.wrong_piece or (engine.trial(subject, target), outcome)
+    conditions = conditions_of(engine, node_id, subject.case, target, trial)
     return Failure(conditions, replace(found, pieces=outcome.pieces), trial, subject.source())
 
 
 def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> dict[str, bytes]:
     """Every file of the folder, by name. A known failure that needs no values to show does not pay for any."""
     failure = replace(failure, trial=_part_to_keep(engine, failure, known))
-    if failure.outcome.rewrites or input_flags(failure.trial.module):
+    if failure.outcome.rewrites:
         trial, conditions = with_rewrites(engine, failure.trial, failure.conditions)
         failure = replace(failure, trial=trial, conditions=conditions)
     manifest, files = failure_files(failure)
@@ -46,7 +46,7 @@ def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> d
 def with_rewrites(engine: Engine, settled: Trial, conditions: Conditions) -> tuple[Trial, Conditions]:
     """What is stored is what the compiler got."""
     compiled = as_compiled(settled, conditions.target)
-    flags = engine.backends.of(compiled.target).flags(compiled.target)
+    flags = engine.backends.of(compiled.target).flags(compiled.target, compiled.trial.module)
     return compiled.trial, replace(conditions, target=compiled.target, flags=flags)
 
 

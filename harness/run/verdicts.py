@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from harness.core.config import BUILT_IN_CONFIGS, WORKAROUNDS
 from harness.core.errors import StageError, UsageError
+from harness.core.failure import Blamed
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.result import Result
 from harness.core.trial import Trial
@@ -33,7 +34,7 @@ def recorded(setup: Setup, listing: Listing, outcome: Outcome) -> tuple[Result, 
 
 
 def _explained(setup: Setup, listing: Listing, trial: Trial, outcome: Outcome, result: Result) -> Result:
-    from harness.ir.blame import Blamed, blamed  # imports JAX
+    from harness.ir.blame import blamed  # imports JAX
 
     engine, compiled = setup.engine, as_compiled(trial, listing.target)
     culprit = Blamed()

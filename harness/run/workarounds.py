@@ -1,19 +1,16 @@
 """Applies a config's rewrites to what is compiled. The reference always comes from the original program."""
 
 import functools
-import re
 import traceback
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from harness.core.config import Config, overridden
+from harness.core.config import Config
 from harness.core.errors import StageError
 from harness.core.outcome import Stage, Verdict
 from harness.core.target import Device, Target
 from harness.core.trial import Trial
 from harness.ir.rewrites import Rewritten, rewrite_names, rewritten
-
-_OTHER_FRONT_ENDS = ('"tosa.', '"torch.', '"tm_tensor.')
 
 
 @dataclass(frozen=True)
@@ -25,22 +22,10 @@ class Compiled:
     rewrites: tuple[str, ...] = ()  # those that were used
 
 
-def input_flags(module: str) -> tuple[str, ...]:
-    """The input type stablehlo refuses tuples in a signature, and the dialects of other front ends."""
-    has_tuples = "tuple<" in module and re.search(r"func\.func .*tuple<", module)
-    return ("--iree-input-type=auto",) if has_tuples or any(each in module for each in _OTHER_FRONT_ENDS) else ()
-
-
 def as_compiled(trial: Trial, target: Target) -> Compiled:
     """A control needs no workaround, so it gets none."""
-    if not target.device.control and (flags := input_flags(trial.module)):
-        target = replace(target, config=replace(target.config, flags=overridden(flags, target.config.flags)))
-    if (
-        not target.config.rewrites
-        or target.device.control
-        or not trial.module
-        or (trial.artifact and trial.artifact.origin)
-    ):
+    is_built_by_the_user = trial.artifact and trial.artifact.origin
+    if not (target.config.rewrites and trial.module) or target.device.control or is_built_by_the_user:
         return Compiled(trial, target)
     module, found = _rewritten(trial.located or trial.module, target.config.rewrites, target.device)
     config = replace(Config(flags=found.flags).then(target.config), rewrites=())

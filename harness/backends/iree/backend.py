@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness.backends.base import PROBE_LIMITS, Backend, Purpose
 from harness.backends.iree import profile
@@ -15,13 +15,10 @@ from harness.backends.iree.script import script_files
 from harness.backends.process.child import Limits
 from harness.core.artifact import Artifact, Profile
 from harness.core.errors import StageError
-from harness.core.failure import Failure
+from harness.core.failure import Blamed, Failure
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.trial import PHASES
-
-if TYPE_CHECKING:
-    from harness.ir.blame import Blamed
 
 
 class Iree(Backend):
@@ -81,8 +78,8 @@ class Iree(Backend):
 
         return device_misfit(artifact.binary, target)
 
-    def flags(self, target: Target) -> list[str]:
-        return self.compiler(target).flags(target)
+    def flags(self, target: Target, module: str = "") -> list[str]:
+        return self.compiler(target).flags(target, module)
 
     def compiler_version(self, target: Target) -> str | None:
         """The installed package has another name for its version than its own banner."""
@@ -100,7 +97,7 @@ class Iree(Backend):
     def profile(self, module: str, target: Target, limits: Limits) -> Profile:
         return profile.profile(self.compiler(target), module, target, limits)
 
-    def cause(self, outcome: Outcome, blamed: "Blamed", module: str, target: Target, limits: Limits) -> str:
+    def cause(self, outcome: Outcome, blamed: Blamed, module: str, target: Target, limits: Limits) -> str:
         cause = plain_cause(outcome, blamed)
         is_silent = outcome.stage is Stage.COMPILE and outcome.verdict in (Verdict.TIMEOUT, Verdict.CRASH)
         name = running_pass(self.compiler(target), module, target, limits) if is_silent else None

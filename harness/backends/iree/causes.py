@@ -5,16 +5,13 @@ import json
 import re
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.backends.iree.compiler import Compiler
 from harness.backends.process.child import Limits
 from harness.core.errors import StageError
+from harness.core.failure import Blamed
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
-
-if TYPE_CHECKING:
-    from harness.ir.blame import Blamed
 
 # By what the diagnostic says. The first that matches counts.
 _CAUSES = {
@@ -29,7 +26,7 @@ _CAUSES = {
 _RUNNING_PASS = re.compile(r"running `([^`]+)`")
 
 
-def plain_cause(outcome: Outcome, blamed: "Blamed") -> str:
+def plain_cause(outcome: Outcome, blamed: Blamed) -> str:
     name = blamed.name.removeprefix("real_").removeprefix("dynamic_") if blamed.is_dynamic else blamed.name
     this = f"this {name}{' at a dynamic size' * blamed.is_dynamic}" if name else "this program"
     if outcome.overwritten:

@@ -23,6 +23,7 @@ from harness.core.target import Target
 BASE_FLAGS = ("--iree-input-type=stablehlo", "--iree-input-demote-f64-to-f32=false")
 
 _TARGET_CODE = ("*.s", "*.ptx", "*.rocmasm", "*.spirv.mlir", "*.metal")
+_OTHER_FRONT_ENDS = ('"tosa.', '"torch.', '"tm_tensor.')
 _HASHED_BYTES = 2**22
 _LEAN_ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1"}
 
@@ -34,9 +35,9 @@ class Compiler:
         self.path = stock_tool("iree-compile") if path is None else find_executable(path)
         self.extra_flags = tuple(extra_flags)
 
-    def flags(self, target: Target) -> list[str]:
+    def flags(self, target: Target, module: str = "") -> list[str]:
         """Every flag that shapes the artifact. One of the user's replaces ours of the same name."""
-        return list(overridden((*BASE_FLAGS, *target.flags), self.extra_flags))
+        return list(overridden((*overridden(BASE_FLAGS, _input_flags(module)), *target.flags), self.extra_flags))
 
     def compile(
         self,
@@ -55,7 +56,7 @@ class Compiler:
             folder = Path(name)
             source, output = folder / MODULE_FILE, folder / "module.vmfb"
             source.write_text(module, encoding="utf-8")
-            command = [str(self.path), str(source), *self.flags(target), *more_flags, "-o", str(output)]
+            command = [str(self.path), str(source), *self.flags(target, module), *more_flags, "-o", str(output)]
             command += phase_flags(phases, name)
             if lean and not any("mlir-disable-threading" in flag for flag in self.extra_flags):
                 command.append("--mlir-disable-threading")
@@ -119,7 +120,7 @@ class Compiler:
 
     def key(self, module: str, target: Target, phases: Collection[str] = ()) -> str:
         """Equal for two compiles that give the same artifact, as those for cpu and cpu-sync do."""
-        flags = self.flags(target)
+        flags = self.flags(target, module)
         host = host_cpu() if any(flag.endswith("=host") for flag in flags) else ""
         return content_key(self._identity, flags, host, sorted(phases), module.encode())
 
@@ -127,6 +128,12 @@ class Compiler:
     def has_side_effects(self) -> bool:
         """Whether the user's flags ask for output that a reused or shared compile would not give."""
         return any(re.search(r"dump|-print-|timing", flag.partition("=")[0]) for flag in self.extra_flags)
+
+
+def _input_flags(module: str) -> tuple[str, ...]:
+    """The input type stablehlo refuses tuples in a signature, and the dialects of other front ends."""
+    has_tuples = "tuple<" in module and re.search(r"func\.func .*tuple<", module)
+    return ("--iree-input-type=auto",) if has_tuples or any(each in module for each in _OTHER_FRONT_ENDS) else ()
 
 
 def _fingerprint(path: Path) -> str:

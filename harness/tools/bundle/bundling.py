@@ -77,7 +77,7 @@ class Bundler:
 
     def _add_to_run(self, listing: Listing, trial: Trial) -> Result:
         subject, target, store = listing.subject, listing.target, self._writer.store
-        conditions = conditions_of(self._engine, listing.id, subject.case, target, subject.timeout)
+        conditions = conditions_of(self._engine, listing.id, subject.case, target, trial)
         trial, conditions = with_rewrites(self._engine, trial, conditions)
         run = {
             **store_trial(store, trial),

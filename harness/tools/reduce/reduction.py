@@ -52,7 +52,7 @@ def reduce_folder(
     after = edits.count_operations(reducer.best.trial.module)
     summary = f"Reduced from {before} to {after} ops in {time.monotonic() - started:.0f} s"
     summary += f", and perhaps not minimal: {why}." if ending.is_early else "."
-    conditions = conditions_of(engine, failure.conditions.id, failure.conditions.case, target, None)
+    conditions = conditions_of(engine, failure.conditions.id, failure.conditions.case, target, reducer.best.trial)
     trial = engine.oracle.settled(reducer.best.trial, reducer.best.trial.calls)
     reduced = replace(failure, conditions=conditions, outcome=reducer.best.outcome, trial=trial)
     _conclude(engine, folder, reduced, reducer.best, summary, not ending.is_early or after == 1, tell)
