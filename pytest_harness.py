@@ -65,6 +65,12 @@ def _is_among_cases(path: Path, root: Path) -> bool:
     return folder is not None and _holds_cases(folder)
 
 
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    """A conftest.py that loads us through pytest_plugins does so too late for the hook below."""
+    if any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin()):
+        pluginmanager.register(importlib.import_module("harness.plugin"), _PLUGIN)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]

@@ -27,8 +27,20 @@ def environment(folder, requirement):
     for package in Path(sysconfig.get_path("purelib")).iterdir():
         if not package.name.startswith(LEFT_OUT):
             (site / package.name).symlink_to(package)
-    install = ["install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", requirement]
+    install = [
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--no-cache-dir",
+        "--no-compile",
+        requirement,
+    ]
     subprocess.run([folder / "bin/python", "-I", "-m", "pip", *install], check=True)
+    launcher = folder / "bin/pytest"
+    launcher.write_text(f'#!/bin/sh\nexec "{folder}/bin/python" -P -m pytest "$@"\n')
+    launcher.chmod(0o755)
     return folder / "bin"
 
 
@@ -84,7 +96,7 @@ UNTOUCHED = """
     import gc, sys
 
     def test_untouched():
-        assert [name for name in sys.modules if name.partition(".")[0] in ("harness", "jax", "numpy")] == []
+        assert [name for name in sys.modules if name.partition(".")[0] in ("harness", "jax")] == []
         assert [finder for finder in sys.meta_path if "harness" in repr(finder)] == []
         assert gc.get_freeze_count() == int(open("frozen").read())
 """

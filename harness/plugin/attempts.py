@@ -29,13 +29,17 @@ class Attempts:
         self.announce: Callable[[str], object] = str  # to a place that outlives this process
         self._current = ""
 
+    def earlier_death(self, stage: Stage, name: str) -> Outcome | None:
+        attempt = attempt_at(stage, name)
+        return death_in(attempt, self.fatal[attempt]) if attempt in self.fatal else None
+
     @contextlib.contextmanager
     def at(self, stage: Stage, name: str) -> Iterator[None]:
         """Raises StageError if this has been fatal before."""
-        attempt, previous = attempt_at(stage, name), self._current
-        if attempt in self.fatal:
-            raise StageError.of(death_in(attempt, self.fatal[attempt]))
-        self._now(attempt)
+        if death := self.earlier_death(stage, name):
+            raise StageError.of(death)
+        previous = self._current
+        self._now(attempt_at(stage, name))
         try:
             yield
         finally:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.result import Result
 from harness.core.target import Target
@@ -117,12 +116,12 @@ class CaseItem(RecordedItem):
         return self.state.setup.engine.judge_subject(self.subject, self.target, self._upcoming())
 
     def runtest(self) -> None:
-        try:
+        if death := self.state.attempts.earlier_death(Stage.EXPORT, self.nodeid):
+            result = self.result_of(death)
+        else:
             with self.state.attempts.at(Stage.EXPORT, self.nodeid):
                 self._skip_if_unchanged()
                 result = self._judged()
-        except StageError as error:
-            result = self.result_of(error.outcome)
         self.conclude(result)
 
     def _skip_if_unchanged(self) -> None:

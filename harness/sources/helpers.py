@@ -5,11 +5,14 @@ Python keeps one module for each name, so the second folder's cases would silent
 
 import contextlib
 import functools
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+
+_PYTEST_FILES = ("test_*.py", "*_test.py", "conftest.py")  # for which pytest puts a folder on sys.path
 
 
 def import_root(file: Path) -> Path:
@@ -34,7 +37,18 @@ def _is_module(entry: Path) -> bool:
 
 @functools.cache
 def _holds_tests(folder: Path) -> bool:
-    return not is_installed(folder) and any(any(folder.glob(name)) for name in ("test_*.py", "*_test.py"))
+    return not is_installed(folder) and any(any(folder.glob(pattern)) for pattern in _PYTEST_FILES)
+
+
+@functools.cache
+def _imported_names(file: str | None) -> frozenset[str]:
+    """Every word on the file's import lines."""
+    text = Path(file).read_text(errors="replace") if file and file.endswith(".py") and Path(file).is_file() else ""
+    return frozenset(re.findall(r"\w+", " ".join(re.findall(r"^\s*(?:from|import)\s.*", text, re.MULTILINE))))
+
+
+def _family(name: str) -> dict[str, ModuleType]:
+    return {each: module for each, module in list(sys.modules.items()) if each.partition(".")[0] == name}
 
 
 def _home(module: ModuleType | None) -> Path | None:
@@ -65,10 +79,20 @@ class Helpers:
         for name, owner in self._owners.items():
             home = _home(sys.modules.get(name))
             if home and home != owner and self._is_rival(home):
-                family = [each for each in list(sys.modules) if each.partition(".")[0] == name]
-                self._waiting[home, name] = {each: sys.modules.pop(each) for each in family}
+                self._waiting[home, name] = self._withdraw(name, file)
+        for name, owner in self._owners.items():
             if name not in sys.modules:
                 sys.modules.update(self._waiting.pop((owner, name), {}))
+
+    def _withdraw(self, name: str, file: Path) -> dict[str, ModuleType]:
+        """Takes it out of sys.modules, with any helper from a shared folder above that has imported it."""
+        withdrawn = {each: sys.modules.pop(each) for each in _family(name)}
+        for other, owner in self._owners.items():
+            is_shared = owner in import_root(file).parents and _home(sys.modules.get(other)) == owner
+            files = [vars(module).get("__file__") for module in _family(other).values()] if is_shared else []
+            if any(name in _imported_names(each) for each in files):
+                withdrawn |= self._withdraw(other, file)
+        return withdrawn
 
     @contextlib.contextmanager
     def of(self, file: Path) -> Iterator[None]:

@@ -64,6 +64,18 @@ def test_helpers_of_the_same_name_are_each_folders_own(project):
     assert {line["id"]: line["verdict"] for line in project.harness("replay", "all.bundle").results} == expected
 
 
+def test_a_shared_helper_imports_each_folders_own(project):
+    project.write("cases/conftest.py", "")
+    project.write("cases/shared.py", "from model import f")
+    for folder, factor in (("a", 2), ("b", 3)):
+        project.write(f"cases/{folder}/conftest.py", "")
+        project.write(f"cases/{folder}/model.py", f"def f(x): return x * {factor}")
+        check = 'from shared import f\ntwice = case(f32["8"], ir={"stablehlo": "CHECK: dense<2.0"})(f)'
+        project.cases(check, f"cases/{folder}/check.py")
+    run = project.pytest("cases/a/check.py", "cases/b/check.py", "--device=vmvx")
+    assert [line["verdict"] for line in run.results] == ["pass", "mismatch"], run.output
+
+
 LIBC = ctypes.CDLL(None)
 WEIGHTS = np.random.default_rng().normal(size=4).astype(np.float32)  # another import would draw others
 
