@@ -4,23 +4,25 @@ The study `simulated` makes up its timings, so that it can have thousands of ser
 """
 
 import argparse
+import itertools
+import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import simulated_timings
-from harness.backends.iree.compiler import Compiler
 from harness.backends.iree.tools import stock_tool
-from harness.core.case import Case
-from harness.core.spec import f32
-from harness.core.target import BUILT_IN
-from harness.oracle.regressions import BenchmarkChanges, compare_benchmarks
-from harness.run.engine import Engine
-from harness.run.settings import Settings
-from harness.sources.cases import case_subjects
-from harness.tools.bench.measure import PAIRED_ROUNDS, measure
+from harness.oracle.regressions import BenchmarkChanges
+from harness.report.comparison import compare_runs, compare_sides
 
-_ROUNDS = 5  # pytest-benchmark's default
+_CASE = """from harness import case, f32
+
+
+@case(f32["n"], sizes={{"n": {sizes}}})
+def square(x):
+    return x * x + 1
+"""
 # The real compiler, and then busy work in proportion to the CPU time that it took.
 _WRAPPER = """#!{python} -IS
 import os, sys, time
@@ -39,6 +41,26 @@ def _wrapper(folder: Path, extra: float) -> Path:
     return path
 
 
+def _runs(folder: Path, sizes: list[int], *options: str) -> Iterator[Path]:
+    """The folder of one new benchmark run after another."""
+    (folder / "square.py").write_text(_CASE.format(sizes=sizes))
+    for number in itertools.count():
+        command = ["-m", "harness", "run", "square.py", "--benchmark-only", f"--results={number}", *options]
+        done = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True, check=False)
+        if done.returncode > 1:  # 1 is how a paired run tells of a regression
+            raise SystemExit(done.stdout + done.stderr)
+        yield next(folder.glob(f"{number}/runs/*"))
+
+
+def _comparisons(study: str, options: list[str], folder: Path) -> Iterator[BenchmarkChanges]:
+    if study == "unchanged":
+        runs = _runs(folder, [64, 97], *options)
+        return (compare_runs(*pair).benchmarks for pair in itertools.pairwise(runs))
+    own, baseline = _wrapper(folder, 0.3 if study == "paired-slowed" else 0), _wrapper(folder, 0)
+    runs = _runs(folder, [64], *options, f"--iree-compile={own}", f"--baseline-compile={baseline}")
+    return (compare_sides(run).benchmarks for run in runs)
+
+
 def _tell(title: str, number: int, changes: BenchmarkChanges) -> bool:
     found = [f"{each.after.metric} {each.ratio - 1:+.0%}" for each in changes.regressions]
     print(f"{title} {number + 1}: {', '.join(found) or 'no regression'}", flush=True)
@@ -49,28 +71,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["simulated", "unchanged", "paired-unchanged", "paired-slowed"])
     parser.add_argument("--times", type=int, default=20)
-    parser.add_argument("--device", default="vmvx", choices=BUILT_IN)
+    parser.add_argument("--device", default="vmvx")
+    parser.add_argument("--rounds", type=int, help="of each real run (default: as in any benchmark run)")
     parser.add_argument("--series", type=int, default=5000, help="in each simulated comparison")
     arguments = parser.parse_args()
     if arguments.study == "simulated":
         simulated_timings.print_rates(arguments.series, arguments.times)
         return
-    is_paired, flagged = arguments.study != "unchanged", 0
-    case = Case(lambda x: x * x + 1, (f32["n"],), sizes={"n": (64,) if is_paired else (64, 97)})
-    subjects = {subject.label: subject for subject in case_subjects("square", case)}
+    options = [f"--device={arguments.device}"]
+    if arguments.rounds:
+        options.append(f"--benchmark-min-rounds={arguments.rounds}")
     with tempfile.TemporaryDirectory() as name:
-        own = _wrapper(Path(name), 0.3 if arguments.study == "paired-slowed" else 0) if is_paired else None
-        baseline = Compiler(_wrapper(Path(name), 0)) if is_paired else None
-        with Engine(Settings(own)) as engine:
-            target, previous = engine.target(BUILT_IN[arguments.device]), None
-            for number in range(0 if is_paired else -1, arguments.times):
-                engine.close()  # new workers, as in a new run
-                run = measure(engine, subjects, target, PAIRED_ROUNDS if is_paired else _ROUNDS, baseline).values()
-                series = [each for measurement in run for each in measurement.series]
-                before = [each for measurement in run for each in measurement.baseline] if is_paired else previous
-                if before is not None:
-                    flagged += _tell(arguments.study, number, compare_benchmarks(before, series, paired=is_paired))
-                previous = series
+        found = itertools.islice(_comparisons(arguments.study, options, Path(name)), arguments.times)
+        flagged = sum(_tell(arguments.study, number, changes) for number, changes in enumerate(found))
     print(f"{arguments.study}: a regression was reported in {flagged} of {arguments.times} comparisons")
 
 

@@ -9,6 +9,7 @@ from harness.oracle.regressions import compare_benchmarks
 
 ROUNDS = {False: 5, True: 12}  # by whether the sides are paired: the defaults of a benchmark run
 
+_SLOWED_EVERY = 3  # comparisons: a false alarm is rare, and takes more of them to measure
 _TYPICAL_NOISE = 0.05
 _STALL_RATE, _LONGEST_STALL = 0.02, 5.0
 _WANDER = 0.03
@@ -23,7 +24,7 @@ def simulate(random: np.random.Generator, count: int, paired: bool) -> tuple[lis
     shape = (2, count, ROUNDS[paired])
     logs = _TYPICAL_NOISE * random.lognormal(0, 0.5, (count, 1)) * random.standard_t(3, shape)
     logs += (random.random(shape) < _STALL_RATE) * random.uniform(0, np.log(_LONGEST_STALL), shape)
-    logs += random.normal(0, 0.2, shape[1:]) if paired else _WANDER * random.standard_t(5, (2, count, 1))
+    logs += random.normal(0, 0.2, shape[1:]) if paired else _WANDER * random.standard_t(4, (2, count, 1))
     before, after = (
         [Series(f"case{number}", "cpu", "compile_seconds", tuple(samples)) for number, samples in enumerate(side)]
         for side in np.exp(logs).tolist()
@@ -40,17 +41,18 @@ def is_caught(before: list[Series], after: list[Series], ratio: float, paired: b
 
 def print_rates(count: int, times: int) -> None:
     for paired in (False, True):
-        random, alarms, tenfold, as_promised, promises = np.random.default_rng(1), 0, 0, 0, []
-        for _ in range(times):
+        random, alarms, promises, tenfold, as_promised = np.random.default_rng(1), 0, [], [], []
+        for number in range(times):
             before, after = simulate(random, count, paired)
             unchanged = compare_benchmarks(before, after, paired=paired)
-            promises.append(unchanged.visible["compile_seconds"])
             alarms += bool(unchanged.regressions)
-            tenfold += is_caught(before, after, 10, paired)
-            as_promised += is_caught(before, after, promises[-1], paired)
+            promises.append(unchanged.visible["compile_seconds"])
+            if number % _SLOWED_EVERY == 0:
+                tenfold.append(is_caught(before, after, 10, paired))
+                as_promised.append(is_caught(before, after, promises[-1], paired))
         print(
-            f"{'paired' if paired else 'unpaired'}, {count} series, {times} comparisons: {alarms} false alarms; "
-            f"a lone tenfold slowdown caught in {tenfold}; one of the size said to be visible "
-            f"(typically {np.median(promises):.2f} times) caught in {as_promised}",
+            f"{'paired' if paired else 'unpaired'}, {count} series: false alarms in {alarms} of {times}; "
+            f"a lone tenfold slowdown caught in {sum(tenfold)} of {len(tenfold)}; one of the size said to be visible, "
+            f"typically {np.median(promises):.2f} times, caught in {sum(as_promised)} of {len(as_promised)}",
             flush=True,
         )

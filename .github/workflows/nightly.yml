@@ -15,6 +15,7 @@ env:
   STABLEHLO_COMMIT: 3c9301c11
 
 jobs:
+  # Each part runs under the Makefile's CONFIGS, default and O2.
   # A part has no history, so it fails only if it cannot finish. The publish job says what is new.
   part:
     runs-on: ubuntu-latest
@@ -23,7 +24,7 @@ jobs:
       fail-fast: false
       matrix:
         track: [tested, newest]
-        part: [benchmarks, "1", "2", "3", "4", "5", "6"]
+        part: [benchmarks, "1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12"]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -43,7 +44,7 @@ jobs:
       - name: Run a shard
         if: matrix.part != 'benchmarks'
         env:
-          SHARD: ${{ matrix.part }}/6
+          SHARD: ${{ matrix.part }}/12
         run: |
           git clone --quiet --filter=blob:none --no-checkout https://github.com/openxla/stablehlo "$RUNNER_TEMP/stablehlo"
           git -C "$RUNNER_TEMP/stablehlo" sparse-checkout set stablehlo/testdata

@@ -21,7 +21,8 @@ _LEAST_SERIES_FOR_WANDER = 10
 _MOST_WANDER = 0.15  # beyond this, benchmarks that moved apart have really changed
 _WANDER_FREEDOM = 4  # of a Student's t, since wander has heavy tails
 _FURTHEST_WANDER = math.log(3)
-_POWER_MARGIN = 1.5  # by which the expected score must pass the threshold, for a shift to be seen most of the time
+_FAMILY_WEIGHT = 20  # against a series' own variance, which a few samples give poorly
+_POWER_MARGIN = 0.6  # by which the expected score must pass the threshold, for a shift to be seen most of the time
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def chances_of_shifts(series: Sequence[Sides], paired: bool, least_shift: float)
 
 
 def _score(series: Sequence[Sides], members: list[int], paired: bool, random: np.random.Generator) -> _Scores:
-    """A t statistic whose denominator is half the series' own error and half its family's."""
+    """A t statistic whose denominator blends the series' own error with its family's."""
     before = np.array([series[position].before for position in members])
     after = np.array([series[position].after for position in members])
     shifts, errors = _flipped(after - before, random) if paired else _regrouped(before, after, random)
@@ -83,7 +84,7 @@ def _score(series: Sequence[Sides], members: list[int], paired: bool, random: np
     if wander:
         moves = wander * random.standard_t(_WANDER_FREEDOM, shifts[:, 1:].shape)
         shifts[:, 1:] += np.clip(moves, -_FURTHEST_WANDER, _FURTHEST_WANDER)
-    scales = np.sqrt(errors**2 + typical**2 + 2 * wander**2)
+    scales = np.sqrt(errors**2 + wander**2 + _FAMILY_WEIGHT * (typical**2 + wander**2))
     return _Scores(members, shifts / scales, float(np.quantile(scales[:, 0], 0.75)))
 
 

@@ -11,9 +11,9 @@ from harness.core.outcome import Verdict
 from harness.core.result import Result
 from harness.oracle.regressions import BenchmarkChanges, MetricChange, compare_benchmarks
 from harness.oracle.worsening import Worsening, is_fixed, standing_of, worsening
+from harness.report.conditions import conditions_of, differences, other_hardware
 from harness.report.names import first_line
 from harness.report.run_view import by_name
-from harness.report.setups import differences, other_hardware, setup_of
 from harness.report.summaries import key_of
 from harness.report.terminal import aligned
 from harness.report.timings import Table, paired_table
@@ -138,9 +138,9 @@ def _change_table(changes: Sequence[MetricChange]) -> Table:
 
 def compare_runs(first: Path, second: Path, min_effect: float | None = None) -> RunComparison:
     (before, old), (after, new) = _read(first), _read(second)
-    setups, same_machine = (setup_of(before), setup_of(after)), before.machine_id == after.machine_id
+    conditions, same_machine = (conditions_of(before), conditions_of(after)), before.machine_id == after.machine_id
     verdicts = compare_verdicts(before.results, after.results)
-    moved = other_hardware(*setups) if same_machine else []
+    moved = other_hardware(*conditions) if same_machine else []
     comparable = [each for each in new if not (each.device in moved and each.metric == "run_seconds")]
     benchmarks = compare_benchmarks(old, comparable, same_machine=same_machine, min_effect=min_effect)
     common = {each.key for each in old} & {each.key for each in new}
@@ -149,7 +149,7 @@ def compare_runs(first: Path, second: Path, min_effect: float | None = None) -> 
             f"the runs have no case in common on any target: {first} has {_example(before, old)}, and {second} has "
             f"{_example(after, new)}. Compare runs of the same cases, devices and configs"
         )
-    notes = [f"{name}: {was} -> {now}" for name, was, now in differences(*setups) if name != "machine"]
+    notes = [f"{name}: {was} -> {now}" for name, was, now in differences(*conditions) if name != "machine"]
     if not same_machine:
         machines = " and ".join(str(run.machine.get("cpu") or run.machine_id or "unknown") for run in (before, after))
         notes.append(f"the runs are from different machines ({machines}), so their times are not compared")

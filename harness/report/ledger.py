@@ -12,10 +12,10 @@ from msgspec import Struct
 from harness.core.benchmark import EXACT_METRICS, Series
 from harness.core.outcome import Stage, Verdict
 from harness.oracle.worsening import overwrote_argument, state_of
+from harness.report.conditions import Conditions, conditions_of
 from harness.report.names import in_natural_order
-from harness.report.setups import Setup, setup_of
 from harness.report.steps import Step, exact_steps, noisy_steps
-from harness.report.summaries import BenchmarkNews, Listing, Slowdown, Summary, TargetTally
+from harness.report.summaries import BenchmarkNews, CaseList, Slowdown, Summary, TargetTally
 from harness.report.tracks import Lane, follow
 from harness.store.benchmarks import read_benchmarks
 from harness.store.digests import Digest, TargetDigest
@@ -57,10 +57,10 @@ class Ledger(Struct):
     last_benchmarked: int | None = None
 
     def add(self, digest: Digest, series: Sequence[Series]) -> None:
-        setup, position, were_detailed = setup_of(digest.run), len(self.runs), self._detailed()
+        conditions, position, were_detailed = conditions_of(digest.run), len(self.runs), self._detailed()
         devices = {each.device for each in digest.targets.values()} | {each.device for each in series}
-        hardware = {device: self._number(device, setup.hardware.get(device, "")) for device in sorted(devices)}
-        self.runs.append(summary := _summary(digest, setup, hardware, has_benchmarks=bool(series)))
+        hardware = {device: self._number(device, conditions.hardware.get(device, "")) for device in sorted(devices)}
+        self.runs.append(summary := _summary(digest, conditions, hardware, has_benchmarks=bool(series)))
         follow(self.lanes.setdefault(summary.kind, []), self.runs, digest.targets)
         for key, each in _keyed(series, summary).items():
             if (trend := self.trends.get(key)) is None:
@@ -180,7 +180,7 @@ def _tally(digest: TargetDigest, device: Mapping[str, object]) -> TargetTally:
     return TargetTally(digest.device, was_executed and not absence, absence, dict(states))
 
 
-def _summary(digest: Digest, setup: Setup, hardware: dict[str, int], has_benchmarks: bool) -> Summary:
+def _summary(digest: Digest, conditions: Conditions, hardware: dict[str, int], has_benchmarks: bool) -> Summary:
     run, devices = digest.run, digest.run.devices
     targets = sorted(digest.targets.items(), key=lambda item: (item[1].device, in_natural_order(item[0])))
     asked = map(str, run.fields.get("selection", ()))
@@ -188,7 +188,7 @@ def _summary(digest: Digest, setup: Setup, hardware: dict[str, int], has_benchma
         id=run.id,
         started=f"{run.started:%Y-%m-%d %H:%M} UTC" if run.started else "",
         kind=str(run.fields.get("kind") or "cases"),
-        setup=setup,
+        conditions=conditions,
         machine=run.machine_id,
         hardware=hardware,
         arguments=list(map(str, run.fields.get("arguments", ()))),
@@ -204,7 +204,7 @@ def _summary(digest: Digest, setup: Setup, hardware: dict[str, int], has_benchma
 
 
 def _shorten(run: Summary) -> None:
-    run.known, run.benchmark_news = Listing(), None
+    run.known, run.benchmark_news = CaseList(), None
     for listing in (run.standing, run.fixed, run.idle, run.gone, run.uncovered):
         listing.entries.sort(key=lambda entry: (entry.id, entry.target))
         del listing.entries[_ENTRIES_KEPT:]

@@ -9,7 +9,7 @@ from harness.report.ledger import Ledger
 from harness.report.names import shortened
 from harness.report.rendering import ratio_text
 from harness.report.run_view import ConfigSplit, by_name, causes
-from harness.report.summaries import STATE_TITLES, ListedCase, Listing, Slowdown, what_changed
+from harness.report.summaries import STATE_TITLES, CaseList, ListedCase, Slowdown, what_changed
 
 _MOST_ROWS = 25
 _LONGEST_TEXT = 300
@@ -35,7 +35,7 @@ def markdown_summary(
         since = [runs[at].id if at is not None else "none" for at in (entry.first_bad, entry.last_good)]
         return [entry.id, STATE_TITLES[entry.state] + (", flaky" if entry.is_flaky else ""), entry.message, *since]
 
-    def failures(title: str, listing: Listing) -> list[str]:
+    def failures(title: str, listing: CaseList) -> list[str]:
         entries = [member for cause in causes(listing.entries) for member in cause.members]
         return _section(title, ("case", "verdict", "message", "first bad", "last good"), map(failure, entries))
 
@@ -78,7 +78,7 @@ def markdown_summary(
 
 def _notes(ledger: Ledger) -> list[str]:
     run, before = ledger.runs[-1], ledger.previous(len(ledger.runs) - 1)
-    notes = [f"Run {run.id}. " + ", ".join(f"{name} {value}" for name, value in run.setup.facts.items())]
+    notes = [f"Run {run.id}. " + ", ".join(f"{name} {value}" for name, value in run.conditions.facts.items())]
     notes += [f"Incomplete: {gap}" for gap in run.gaps]
     notes += [f"Partial run: {', '.join(run.partial)}"] if run.partial else []
     if before is not None and (changed := what_changed(ledger.runs[before], run)):

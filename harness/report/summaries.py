@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from harness.core.outcome import Outcome
 from harness.core.result import Result
 from harness.oracle.worsening import KNOWN_STATES, PASS_STATES, RED_STATES, Worsening
-from harness.report.setups import Setup, differences
+from harness.report.conditions import Conditions, differences
 
 STATE_TITLES = {
     "pass": "pass",
@@ -46,7 +46,7 @@ class ListedCase(Struct):
     worsening: Worsening | None = None
 
 
-class Listing(Struct):
+class CaseList(Struct):
     entries: list[ListedCase] = []
     total: int = 0  # an old run keeps only its first entries
 
@@ -97,7 +97,7 @@ class Summary(Struct):
     id: str
     started: str
     kind: str
-    setup: Setup
+    conditions: Conditions
     machine: str
     hardware: dict[str, int]  # by device, the ledger's number for its chip and driver
     arguments: list[str]
@@ -109,13 +109,13 @@ class Summary(Struct):
     overwritten: int  # known or not
     targets: dict[str, TargetTally]
     has_benchmarks: bool
-    broken: Listing = field(default_factory=Listing)  # all that got worse
-    standing: Listing = field(default_factory=Listing)  # failures that are neither new nor known
-    known: Listing = field(default_factory=Listing)  # and known ones that are not new
-    fixed: Listing = field(default_factory=Listing)
-    idle: Listing = field(default_factory=Listing)  # passed before; now only compiled, or skipped
-    gone: Listing = field(default_factory=Listing)
-    uncovered: Listing = field(default_factory=Listing)  # red when they last ran, and not judged by this run
+    broken: CaseList = field(default_factory=CaseList)  # all that got worse
+    standing: CaseList = field(default_factory=CaseList)  # failures that are neither new nor known
+    known: CaseList = field(default_factory=CaseList)  # and known ones that are not new
+    fixed: CaseList = field(default_factory=CaseList)
+    idle: CaseList = field(default_factory=CaseList)  # passed before; now only compiled, or skipped
+    gone: CaseList = field(default_factory=CaseList)
+    uncovered: CaseList = field(default_factory=CaseList)  # red when they last ran, and not judged by this run
     benchmark_news: BenchmarkNews | None = None  # None where it was not worked out
 
     @property
@@ -185,4 +185,4 @@ _CAVEATS = {
 
 def what_changed(before: Summary, after: Summary) -> list[str]:
     """Labels such as "IREE 3.13.0 → 3.14.0"."""
-    return [f"{name} {old} → {new}" for name, old, new in differences(before.setup, after.setup)]
+    return [f"{name} {old} → {new}" for name, old, new in differences(before.conditions, after.conditions)]

@@ -79,8 +79,19 @@ def load_results(folder: str | os.PathLike[str] = "reports") -> Tables:
 def _run_row(run: StoredRun) -> Row:
     fields = run.fields
     state = (run.started, fields.get("status", "finished"), "; ".join(run.partial), "; ".join(gaps_in(run)))
-    setup = (run.machine_id, fields.get("commit"), fields.get("compiler"), " ".join(map(str, fields.get("flags", ()))))
-    return (run.id, *state, *setup, ",".join(config_rows(run) or [DEFAULT_CONFIG]), *map(run.versions.get, _VERSIONS))
+    made_with = (
+        run.machine_id,
+        fields.get("commit"),
+        fields.get("compiler"),
+        " ".join(map(str, fields.get("flags", ()))),
+    )
+    return (
+        run.id,
+        *state,
+        *made_with,
+        ",".join(config_rows(run) or [DEFAULT_CONFIG]),
+        *map(run.versions.get, _VERSIONS),
+    )
 
 
 def _with_variant_columns(frame: "DataFrame") -> "DataFrame":

@@ -47,7 +47,7 @@ class Plot:
 
 def place_of(run: Summary, device: str) -> str:
     """The machine, and the device's chip and driver."""
-    return ", ".join(filter(None, (run.setup.facts.get("machine"), run.setup.described(device))))
+    return ", ".join(filter(None, (run.conditions.facts.get("machine"), run.conditions.described(device))))
 
 
 def _plot(title: str, place: str, runs: Sequence[int], values: Sequence[float], show: Callable[[float], str]) -> Plot:

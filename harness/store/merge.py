@@ -63,9 +63,14 @@ def merge_shards(folders: Sequence[Path], results: Path) -> Merged:
 
 def _configs(runs: Sequence[StoredRun]) -> dict[str, Mapping[str, Any]]:
     """A shard with no case may have stored none. Any two that have some must have the same."""
+
+    def portable(run: StoredRun) -> dict[str, Mapping[str, Any]]:
+        """One compiler may lie at another path on each machine."""
+        return {name: {**row, "compiler": None} for name, row in config_rows(run).items()}
+
     first, *others = [run for run in runs if config_rows(run)] or runs
     for run in others:
-        if config_rows(run) != config_rows(first):
+        if portable(run) != portable(first):
             raise UsageError(
                 f"{first.folder} and {run.folder} are not shards of one run: their configs differ "
                 f"({json.dumps(first.fields['configs'])} and {json.dumps(run.fields['configs'])})"

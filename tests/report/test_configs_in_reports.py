@@ -40,6 +40,12 @@ def test_each_target_has_a_column_a_history_and_a_pass_rate(history):
     assert what_changed(*runs) == ["config mine flags -a → flags -b"]
 
 
+def test_a_change_of_the_runs_own_compiler_and_flags_is_told_once(history):
+    history.add(configs=[{"name": "O2", "flags": ["-O2"], "compiler": None}])
+    history.add(configs=[{"name": "O2", "flags": ["-O2", "-x"], "compiler": "/a/mine"}], compiler="mine", flags=["-x"])
+    assert what_changed(*history.build().ledger.runs) == ["compiler none → mine", "flags none → -x"]
+
+
 def test_a_config_that_a_run_left_out_is_not_gone(history):
     history.add({"a": "pass", "a@cpu+O2": "pass"})
     history.add({"a": "pass"})

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -21,7 +22,7 @@ _FOLLOWS = {"jaxlib": "JAX", "IREE runtime": "IREE"}
 _CANDIDATE = re.compile(r"rc\d+$")
 
 
-class Setup(Struct):
+class Conditions(Struct):
     facts: dict[str, str]  # versions, the commit, the compiler, flags, the seed and the machine
     configs: dict[str, str]  # what each name stood for
     hardware: dict[str, str]  # by device, its chip and driver as it describes them; an absent one is left out
@@ -37,7 +38,7 @@ class Difference(NamedTuple):
     after: str
 
 
-def setup_of(run: RunFacts) -> Setup:
+def conditions_of(run: RunFacts) -> Conditions:
     fields = run.fields
     machine = " ".join(str(run.machine[name]) for name in ("cpu", "id") if run.machine.get(name))
     facts = {
@@ -48,9 +49,9 @@ def setup_of(run: RunFacts) -> Setup:
         "input seed": fields.get("seed"),
         "machine": machine if "id" in run.machine else run.machine_id,
     }
-    return Setup(
+    return Conditions(
         {name: str(value) for name, value in facts.items() if value},
-        {name: _meaning(row) for name, row in config_rows(run).items()},
+        {name: _meaning(row, fields) for name, row in config_rows(run).items()},
         {name: str(device["description"]) for name, device in run.devices.items() if device.get("description")},
     )
 
@@ -59,16 +60,22 @@ def _words(value: object) -> str:
     return " ".join(map(str, value)) if isinstance(value, list) else str(value or "")
 
 
-def _meaning(config: Mapping[str, Any]) -> str:
-    return "; ".join(f"{key} {_words(value)}" for key, value in config.items() if key != "name" and value)
+def _meaning(config: Mapping[str, Any], run: Mapping[str, Any]) -> str:
+    """A stored row has the run's own compiler and flags folded in, and those are told once, for the run."""
+    own = {key: value for key, value in config.items() if key != "name"}
+    if isinstance(own.get("flags"), list):
+        own["flags"] = [flag for flag in own["flags"] if flag not in run.get("flags", ())]
+    if run.get("compiler") and PurePath(str(own.get("compiler"))).name == PurePath(str(run["compiler"])).name:
+        own["compiler"] = None
+    return "; ".join(f"{key} {_words(value)}" for key, value in own.items() if value)
 
 
-def other_hardware(before: Setup, after: Setup) -> list[str]:
+def other_hardware(before: Conditions, after: Conditions) -> list[str]:
     """The devices whose name stands for another chip or driver."""
     return [name for name, now in after.hardware.items() if before.hardware.get(name, now) != now]
 
 
-def differences(before: Setup, after: Setup) -> list[Difference]:
+def differences(before: Conditions, after: Conditions) -> list[Difference]:
     pairs = {name: (before.facts.get(name), after.facts.get(name)) for name in before.facts | after.facts}
     if _spell_one_version(before.facts, after.facts):
         del pairs["IREE"]
