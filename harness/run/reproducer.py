@@ -18,7 +18,9 @@ from harness.store.provenance import versions
 def conditions_of(engine: Engine, node_id: str, case: str, target: Target, trial: Trial) -> Conditions:
     backend, limits = engine.backends.of(target), engine.settings.limits(trial.timeout)
     ran_with = versions(backend.compiler_version(target))
-    return Conditions(node_id, case, target, backend.flags(target, trial.module), limits.seconds, limits.memory, ran_with)
+    return Conditions(
+        node_id, case, target, backend.flags(target, trial.module), limits.seconds, limits.memory, ran_with
+    )
 
 
 def failure_of(engine: Engine, node_id: str, subject: Subject, target: Target, outcome: Outcome) -> Failure:
