@@ -69,7 +69,8 @@ class Recorder:
     def facts(self) -> dict[str, Any]:
         config = self._state.config
         arguments, paths = ([str(word) for word in words] for words in (config.invocation_params.args, config.args))
-        return self._state.setup.facts(arguments, [*paths, *self._state.shadow_mode], self._why_partial())
+        facts = self._state.setup.facts(arguments, [*paths, *self._state.shadow_mode], self._why_partial())
+        return facts | {"results": self._state.shown(self._state.results)}
 
     def _why_partial(self) -> list[str]:
         config, option = self._state.config, self._state.option

@@ -13,7 +13,7 @@ from harness.core.outcome import PieceResult, Verdict
 from harness.core.result import Result
 from harness.report.commands import pytest_command, results_folder
 from harness.report.pieces import depth_plot, read_pieces
-from harness.store.failures import PIECES_FILE
+from harness.store.runs import PIECES_FILE
 from harness.store.stored import RunFacts
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import msgspec
 
 from harness.core.outcome import PieceResult
 from harness.report.drawing import WIDTH, Drawing, Scale
-from harness.store.failures import PIECES_FILE, PIECES_FORMAT
+from harness.store.runs import PIECES_FILE, PIECES_FORMAT
 from harness.store.stored import read_document
 
 _LEAST_SHOWN, _MOST_SHOWN = 1e-4, 1e6  # of the margin; what lies beyond is drawn at the edge

@@ -16,12 +16,11 @@ from harness.core.failure import Conditions, Failure
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import BUILT_IN, Device, Target
 from harness.core.text import decode_text
+from harness.store.runs import PIECES_FILE, PIECES_FORMAT
 from harness.store.trials import load_trial, parse_array, store_trial, writer_to
 
 FAILURE_FORMAT = 1
 FAILURE_FILE = "failure.json"
-PIECES_FORMAT = 1
-PIECES_FILE = "pieces.json"
 
 
 def stored_target(stored: Mapping[str, Any]) -> Target:

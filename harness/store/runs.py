@@ -17,6 +17,8 @@ RUN_FORMAT = 1
 RUN_FILE = "run.json"
 RESULTS_FILE = "results.jsonl"
 BENCHMARKS_FILE = "benchmarks.jsonl"
+PIECES_FORMAT = 1
+PIECES_FILE = "pieces.json"
 
 
 def now() -> str:

@@ -49,6 +49,7 @@ def study(project, monkeypatch):
         ("advisor_check cases/mine.py::double --lengths=2 --calls=1 --device=vmvx", r"predicted [\d.]+ s, took"),
         ("collect_time --rounds=1", r"collect cases: [\d.]+ s"),
         ("constant_swap --layers=1", r"times"),
+        ("export_agreement", r"104 of 104 verdicts agree.*mismatch.*does not compile"),
         ("growth_check --case=cases/mine.py::loop --rounds=1", r"at depth 8: predicted"),
         ("reduce_time --steps=0", r"mismatch: \d+ ops to 1 in"),
         ("regression_rates simulated --times=1 --series=20", r"\d"),
