@@ -89,7 +89,7 @@ def test_which_files_are_searched_and_a_broken_one_stops_no_other(project):
         (["--results", "cases/mine.py/out"], "cannot write to the results folder"),
         (["--known-issues", "missing.toml"], "cannot read"),
         (["--iree-compile", "nowhere"], "cannot find the executable"),
-        (["--compile-flag", "--iree-nonsense"], "refuses a --compile-flag"),
+        (["--compile-flag", "--iree-nonsense"], "the compiler refuses a flag"),
         (["--case-timeout", "0"], "not a number above 0"),
         (["--shard", "3/2"], "I from 1 to N"),
         (["--suite", "stablehlo:nowhere"], "there is no folder"),
