@@ -12,6 +12,7 @@ import numpy as np
 from harness.backends.iree.archive import provider_of
 from harness.backends.iree.buffers import to_device, to_host
 from harness.backends.iree.chips import read_chip
+from harness.backends.iree.leftovers import Leftovers
 from harness.backends.process import wire
 from harness.core.timing import steady_seconds
 from harness.core.values import identical
@@ -52,6 +53,7 @@ class RuntimeService:
         self._instance = rt.VmInstance()
         self._devices: dict[tuple[str, int | None], Any] = {}
         self._loaded: dict[str, Loaded] = {}
+        self._leftovers: dict[str, Leftovers] = {}
         self._load_seconds = 0.0
         self._last_call: tuple[Loaded, list[np.ndarray], Any] | None = None
 
@@ -77,8 +79,12 @@ class RuntimeService:
 
     def load(self, slot: str, driver: str, index: int | None, artifact: bytes, parameters: Sequence[Any] = ()) -> None:
         """A parameter is its name, with an array or the path of the archive that holds it."""
+        if slot in self._leftovers:
+            self._leftovers.pop(slot).wipe()
         self._loaded.pop(slot, None)
         device = self._open(driver, index)
+        if not parameters:  # a result could be a view of the user's archive
+            self._leftovers[slot] = Leftovers(device)
         started = time.perf_counter()
         module = rt.VmModule.copy_buffer(self._instance, artifact)
         imports = [rt.create_hal_module(self._instance, device)]
@@ -93,7 +99,10 @@ class RuntimeService:
         self._last_call = None  # frees its buffers first
         arguments = loaded.arguments(inputs)
         self._last_call = loaded, inputs, arguments
-        return loaded.downloaded(loaded.invoke(function, arguments))
+        results = loaded.invoke(function, arguments)
+        if slot in self._leftovers:
+            self._leftovers[slot].keep(results)
+        return loaded.downloaded(results)
 
     def overwritten(self) -> list[int]:
         assert self._last_call
@@ -128,7 +137,10 @@ class RuntimeService:
         # Until a large block has been freed, as it soon is in any application, glibc gives every result's pages back
         # to the system, and faulting them in again can cost more than the call.
         np.empty(30 * 2**20, np.uint8)
-        seconds = steady_seconds(lambda: self.call(slot, function, inputs), budget, statistics.fmean)
+        loaded = self._loaded[slot]
+        seconds = steady_seconds(
+            lambda: loaded.downloaded(loaded.invoke(function, loaded.arguments(inputs))), budget, statistics.fmean
+        )
         return {"load_seconds": self._load_seconds, "call_seconds": seconds}
 
 
