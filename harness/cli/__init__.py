@@ -7,6 +7,7 @@ from importlib import import_module
 
 import harness
 from harness.core.errors import StageError, UsageError
+from harness.run.jax_platform import keep_jax_on_the_cpu
 from harness.run.options import attach_flag_values
 
 _COMMANDS = {
@@ -34,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from harness.cli.run import run_cases
 
         return run_cases(words[1:])
+    if words[:1] not in (["shadow"], ["nightly"]):  # they run the user's script, and pytest, which decides for itself
+        keep_jax_on_the_cpu()
     parser = argparse.ArgumentParser(prog="harness", description=harness.__doc__)
     parser.add_argument("--version", action="version", version=f"harness {harness.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from harness.plugin import benchmarks, collection, options, selection, startup, suites, transport
+from harness.plugin import benchmarks, collection, options, selection, sparing_gpu, startup, suites, transport
 from harness.plugin.recording import Recorder
 from harness.plugin.state import STATE, RunState
 from harness.plugin.workers import InWorker, Workers
@@ -38,6 +38,8 @@ def pytest_configure(config: pytest.Config) -> None:
         from harness.plugin import shadow
 
         shadow.configure(state)
+    else:  # tests that are shadowed keep their own settings
+        config.pluginmanager.register(sparing_gpu, "harness-sparing-gpu")
     if config.option.harness_update_known_issues:
         from harness.plugin.updating import Updater
 

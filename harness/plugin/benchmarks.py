@@ -61,12 +61,13 @@ class Benchmarks:
         return {config.name: config for config in configs}
 
     def _baseline(self, target: Target) -> Target | None:
-        """Where XLA runs beside the target: on the same card if it can, and otherwise on the CPU."""
-        setup, device = self._state.setup, target.device
+        from harness.tools.bench.measure import baseline_of
+
+        setup = self._state.setup
         if target.device_name not in self._baselines:
-            rows = [Target(BUILT_IN[device.baseline], target.index), Target(BUILT_IN["xla"])] if device.baseline else []
-            wanted = dict.fromkeys(rows) if target.present and not self.paired else ()
-            self._baselines[target.device_name] = next((e for e in map(setup.engine.probe, wanted) if e.present), None)
+            self._baselines[target.device_name] = (
+                None if self.paired else baseline_of(target, setup.targets, setup.engine)
+            )
             self._recorder.writer.update(baselines=self._baseline_names)
         return self._baselines[target.device_name]
 
@@ -96,7 +97,7 @@ class Benchmarks:
         if SHIPPED_CASES not in item.path.parents or item.session.isinitpath(item.path):
             return True
         is_wanted_device = self._state.option.harness_device or item.target.device_name == "cpu"
-        return bool(is_wanted_device and item.get_closest_marker("sweep"))
+        return bool(is_wanted_device and item.get_closest_marker("sweep") and item.subject.is_for(item.target))
 
     def measurement_of(self, item: BenchmarkItem) -> "Measurement":
         """The first of a case's items on a device measures them all."""

@@ -4,6 +4,7 @@ import functools
 import time
 
 import jax
+import numpy as np
 
 from harness.backends.process import wire
 from harness.backends.pure_service import PureService, Runnable
@@ -34,13 +35,31 @@ class XlaService(PureService):
         return xla.Executable(module)
 
     def time_call(self, slot: str, function: str, inputs: Arrays, budget: float, whole: bool) -> dict[str, float]:
-        """With the arguments on the device, and until it is done."""
+        """A run has its arguments on the device, and lasts until the device is done. Transfers are timed apart."""
         if whole:
             return super().time_call(slot, function, inputs, budget, whole)
         executable, arrays = self.bound(slot, function, inputs)
         assert isinstance(executable, xla.Executable)
-        arguments = jax.block_until_ready([jax.device_put(each) for each in arrays])
-        return {"run_seconds": steady_seconds(lambda: executable.on_device(arguments), budget)}
+        arguments = _uploaded(arrays)
+        results: list[jax.Array] = []
+
+        def restore() -> None:
+            if any(each.is_deleted() for each in arguments):  # it was donated
+                arguments[:] = _uploaded(arrays)
+
+        def renew() -> None:
+            restore()
+            results[:] = executable.on_device(arguments)  # JAX keeps the copy of a result that it has downloaded
+
+        return {
+            "run_seconds": steady_seconds(lambda: executable.on_device(arguments), budget, prepare=restore),
+            "upload_seconds": steady_seconds(lambda: _uploaded(arrays), budget / 10),
+            "download_seconds": steady_seconds(lambda: [np.array(each) for each in results], 0, prepare=renew),
+        }
+
+
+def _uploaded(arrays: Arrays) -> list[jax.Array]:
+    return jax.block_until_ready([jax.device_put(each, may_alias=False) for each in arrays])
 
 
 @functools.cache

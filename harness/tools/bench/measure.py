@@ -13,7 +13,7 @@ from harness.core.benchmark import Series
 from harness.core.config import Config
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Verdict
-from harness.core.target import Target
+from harness.core.target import BUILT_IN, Target
 from harness.core.timing import Stopwatch
 from harness.core.trial import Call, Trial
 from harness.run.engine import Engine
@@ -99,6 +99,17 @@ def measure(
     passes = _costliest([side.profile for timed in order for side in timed.sides])
     measured = {name: _measurement(name, timed, outcomes[name], passes) for timed in order for name in timed.own}
     return {name: measured.get(name) or Measurement(outcome) for name, outcome in outcomes.items()}
+
+
+def baseline_of(target: Target, named: Sequence[Target], engine: Engine) -> Target | None:
+    """Where XLA runs beside the target: on the CPU, unless the run also names XLA on the same card."""
+    if not (target.device.baseline and target.present):
+        return None
+    for other in named:
+        if other.present and (other.device.name, other.index or 0) == (target.device.baseline, target.index or 0):
+            return replace(other, config=Config())
+    on_cpu = engine.probe(Target(BUILT_IN["xla"]))
+    return on_cpu if on_cpu.present else None
 
 
 def _profile(engine: Engine, trial: Trial, target: Target) -> Profile:
