@@ -111,6 +111,7 @@ def elementwise_chain_is_fused(x, y):
             "cuda": "CHECK: .visible .entry\nCHECK: mul{{(.rn)?}}.f32",
             "hip": "CHECK: v_{{(pk_)?}}mul_f32",
             "vulkan": "CHECK: spirv.FMul",
+            "vulkan-baseline": "CHECK: spirv.FMul",
             "metal": "CHECK: kernel void",
         }
     },

@@ -3,6 +3,8 @@
 When a release fixes one, its case turns red as "fixed", and stays on as a regression test once the rule is removed.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,14 +30,39 @@ def scatter_drops_a_far_index(x, index):
     return x.at[index].set(1.0, mode="drop")
 
 
-@case(u8["3"], devices="vulkan")
+@case(u8["3"], devices=["vulkan", "vulkan-baseline"])
 def three_bytes_doubled(x):
     return x + x
 
 
-@case(f16["4"], devices="vulkan")
+@case(f16["4"], devices=["vulkan", "vulkan-baseline"])
 def halves_doubled(x):
     return x + x
+
+
+@case(f32["48"], devices="cpu")
+@partial(jax.jit, donate_argnums=0)
+def donated_array_mirrored(x):
+    return lax.rev(x, (0,))
+
+
+@case(f32["3"], f32["3"], devices="cpu")
+@partial(jax.jit, donate_argnums=(0, 1))
+def donated_pair_advanced(current, previous):
+    return 2 * current - previous, current
+
+
+# Right results, and a caller's array that is no longer what it was.
+
+
+@case(f32["3,4"], f32["1,4"], devices="cpu")
+def row_replaced_in_a_copy(table, row):
+    return lax.dynamic_update_slice(table, row, (2, 0))
+
+
+@case(f32["6"], np.int32([4, 0]), devices="cpu")
+def counts_raised_in_a_copy(counts, index):
+    return counts.at[index].add(1, mode="promise_in_bounds")
 
 
 # Valid programs that do not compile.
