@@ -1,15 +1,29 @@
-"""Seeded edits to a StableHLO module, of the kinds that a faulty compiler makes."""
+"""How fine is the tolerance? Makes seeded edits, of the kinds that a faulty compiler makes, and counts those caught.
 
+python -m benchmarks.miscompiles CASE_FILE...
+"""
+
+import argparse
 import math
 import random
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo as hlo
 
+from benchmarks.case_subjects import subjects_in
+from harness.backends.cache import default_cache_folder
+from harness.core.outcome import Verdict
+from harness.core.target import BUILT_IN, Target
+from harness.core.trial import Trial
 from harness.ir import mlir
+from harness.run.engine import Engine
+from harness.run.settings import Settings
 
 _SWAPS = {
     "add": "subtract",
@@ -130,3 +144,38 @@ def miscompiled(module_text: str, edit: Edit, rng: random.Random) -> str | None:
         operations = list(mlir.walk(module.operation))
         rng.shuffle(operations)
         return mlir.to_text(module) if any(edit(operation, rng) for operation in operations) else None
+
+
+def columns_of(engine: Engine, target: Target, trial: Trial, module: str) -> list[str]:
+    """Where one mutant is counted. The calls keep their reference, which is that of the original program."""
+    mutant = replace(trial, module=module, located="", patterns=(), timeout=30)
+    outcome = engine.judge(mutant, target)
+    if not (outcome.has_agreed or outcome.actual):
+        return ["did not run"]
+    if outcome.has_agreed and outcome.margin == engine.judge(trial, target).margin:
+        return ["same error"]
+    fixed = engine.judge(replace(mutant, tolerance=(1e-3, 1e-3)), target)
+    return ["mutants", *(name for name, each in (("harness", outcome), ("allclose", fixed)) if each.verdict.is_failure)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    counts: dict[str, Counter[str]] = {kind: Counter() for kind in EDITS}
+    with Engine(Settings(cache=default_cache_folder())) as engine:
+        target = engine.probe(Target(BUILT_IN["cpu"]))
+        for subject in subjects_in(parser.parse_args().files):
+            if engine.judge_subject(subject, target).verdict is not Verdict.PASS:
+                continue
+            trial = engine.trial(subject, target)
+            for kind, edit in EDITS.items():
+                if module := miscompiled(trial.module, edit, random.Random(f"{subject.case} {kind}")):
+                    counts[kind].update(columns_of(engine, target, trial, module))
+    columns = ("mutants", "harness", "allclose", "same error", "did not run")
+    print(f"{'':18}", *(f"{column:>12}" for column in columns))
+    for kind, row in {**counts, "all": sum(counts.values(), Counter())}.items():
+        print(f"{kind:18}", *(f"{row[column]:12}" for column in columns))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,130 +1,148 @@
-"""Can the harness catch a bug? Miscompiles the cases that pass on the CPU, and counts what is caught.
+"""Does a broken compiler turn the suites red? Swaps one op for another, and runs pytest with the shipped rules on.
 
-python -m benchmarks.mutation CASE_FILE...
+python -m benchmarks.mutation [--stablehlo DIR] [--devices cpu vulkan] [--swaps power add ...] [--programs 2]
+
+A swap is caught if pytest exits with 1, and a program that had passed is red in each suite on each device.
 """
 
 import argparse
+import json
 import random
-import runpy
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import re
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from benchmarks.miscompiles import EDITS, miscompiled
-from harness.backends.cache import default_cache_folder
-from harness.core import dtypes
-from harness.core.case import Case
-from harness.core.declaration import DECLARATIONS
-from harness.core.errors import StageError
+from benchmarks.wrappers import faulty_compiler
 from harness.core.outcome import Verdict
-from harness.core.target import BUILT_IN, Target
-from harness.core.trial import Subject, Trial
-from harness.oracle.numerics import compare_call
-from harness.run.batches import BATCH_SIZE
-from harness.run.engine import Engine
-from harness.run.settings import Settings
-from harness.sources.cases import case_subjects
-
-Outputs = list[list[np.ndarray]]  # of each call
+from harness.core.result import Result
 
 
-def subjects_in(files: Sequence[Path]) -> Iterator[Subject]:
-    """The last variant of each plain case."""
-    for file in files:
-        for name, value in runpy.run_path(str(file)).items():
-            for declaration in getattr(value, DECLARATIONS, ()):
-                if isinstance(declaration, Case) and not (declaration.marks or declaration.refusal):
-                    yield case_subjects(name, declaration)[-1]
+@dataclass(frozen=True)
+class Swap:
+    replacement: str
+    group: str  # how the names of the programs that use the op begin, in both suites
 
 
-def outputs_of(engine: Engine, target: Target, trial: Trial, module: str) -> Outputs:
-    limits, share = engine.settings.limits(10), engine.batches.share(module, target)
-    artifact = share.artifact if share else engine.builder.build(module, target, engine.settings.limits())
-    engine.runtime.load(target, artifact.binary, limits, reuse=True)
-    return [
-        engine.runtime.call((share.prefix if share else "") + "main", call.inputs, limits) for call in trial.calls()
-    ]
+SWAPS = {
+    "add": Swap("subtract", "add"),
+    "subtract": Swap("add", "sub"),
+    "multiply": Swap("add", "mul"),
+    "divide": Swap("multiply", "div"),
+    "remainder": Swap("divide", "rem"),
+    "power": Swap("multiply", "pow"),
+    "atan2": Swap("divide", "atan2"),
+    "maximum": Swap("minimum", "max"),
+    "minimum": Swap("maximum", "min"),
+    "negate": Swap("abs", "neg"),
+    "abs": Swap("negate", "abs"),
+    "sign": Swap("abs", "sign"),
+    "floor": Swap("ceil", "floor"),
+    "ceil": Swap("floor", "ceil"),
+    "round_nearest_afz": Swap("floor", "round"),
+    "sine": Swap("cosine", "sin"),
+    "cosine": Swap("sine", "cos"),
+    "tanh": Swap("logistic", "tanh"),
+    "exponential": Swap("exponential_minus_one", "exp"),
+    "exponential_minus_one": Swap("exponential", "expm1"),
+    "log": Swap("log_plus_one", "log"),
+    "sqrt": Swap("rsqrt", "sqrt"),
+    "rsqrt": Swap("sqrt", "rsqrt"),
+    "cbrt": Swap("tanh", "cbrt"),
+    "and": Swap("or", "and"),
+    "or": Swap("xor", "or"),
+    "xor": Swap("and", "xor"),
+    "shift_left": Swap("shift_right_logical", "shift_left"),
+    "shift_right_logical": Swap("shift_left", "shift_right_logical"),
+    "shift_right_arithmetic": Swap("shift_right_logical", "shift_right_arithmetic"),
+    "popcnt": Swap("count_leading_zeros", "population_count"),
+    "log_plus_one": Swap("log", "log1p"),
+}
+_SPARES = 2  # for each program, since some do not pass with the real compiler
+
+Cell = tuple[str, str]  # a suite and a device
 
 
-def we_object(trial: Trial, outputs: Outputs) -> bool:
-    return any(compare_call(call, each).problem for call, each in zip(trial.calls(), outputs, strict=True))
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    suites: Sequence[str]
+    devices: Sequence[str]
+    programs: int
+
+    def pytest(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        chosen = [*(f"--suite={suite}" for suite in self.suites), f"--device={','.join(self.devices)}"]
+        command = [sys.executable, "-m", "pytest", "-q", "--require-device", *chosen, *arguments]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+
+    def run(self, name: str, ids: Collection[str], *arguments: str) -> tuple[int, dict[str, Result]]:
+        expression = " or ".join(each.partition("::")[2] for each in ids)
+        done = self.pytest("-k", expression, f"--results={name}", *arguments)
+        files = list(self.folder.glob(f"{name}/runs/*/results.jsonl"))
+        if not files:
+            sys.exit(done.stdout + done.stderr)
+        results = [Result.from_json(json.loads(line)) for line in files[0].read_text().splitlines()]
+        return done.returncode, {result.id: result for result in results}
+
+    def passing_programs(self, ops: Sequence[str]) -> dict[str, dict[Cell, list[str]]]:
+        """For each op, a few programs of each suite that use it, and pass on each device with the real compiler."""
+        listed = [line for line in self.pytest("--collect-only").stdout.splitlines() if "::" in line]
+        drawn = {op: _drawn(listed, op, _SPARES * self.programs) for op in ops}
+        _, results = self.run("sound", [each for cells in drawn.values() for ids in cells.values() for each in ids])
+        passing = {name for name, result in results.items() if result.verdict is Verdict.PASS and not result.weak}
+        return {
+            op: {cell: [each for each in ids if each in passing][: self.programs] for cell, ids in cells.items()}
+            for op, cells in drawn.items()
+        }
+
+    def verdict(self, op: str, cells: Mapping[Cell, Sequence[str]]) -> str:
+        ids = [each for programs in cells.values() for each in programs]
+        if not ids:
+            return "untried: no program with this op passes"
+        edit = ["sed", "-i", "-E", rf"s/stablehlo\.{op}\b/stablehlo.{SWAPS[op].replacement}/g"]
+        compiler = faulty_compiler(self.folder / f"wrong-{op}", edit)
+        status, results = self.run(op, ids, "--no-batch", f"--iree-compile={compiler}")
+        if absorbed := [each for each in ids if results[each].known]:
+            return f"ABSORBED by a rule: {', '.join(absorbed)}"
+        red = {each for each in ids if results[each].is_red}
+        if missed := [" on ".join(cell) for cell, programs in cells.items() if programs and red.isdisjoint(programs)]:
+            return f"MISSED in {', '.join(missed)}"
+        if status != 1:
+            return f"MISSED: pytest exits with {status}"
+        tried = ", ".join(" on ".join(cell) for cell, programs in cells.items() if programs)
+        return f"caught: {len(red)} of {len(ids)} programs are red, in {tried}"
 
 
-def allclose_objects(trial: Trial, outputs: Outputs) -> bool:
-    return not all(
-        np.allclose(dtypes.widened(got), dtypes.widened(expected), rtol=1e-3, atol=1e-3, equal_nan=True)
-        for call, each in zip(trial.calls(), outputs, strict=True)
-        for got, expected in zip(each, call.expected, strict=True)
-    )
-
-
-def _are_equal(first: Outputs, second: Outputs) -> bool:
-    pairs = [pair for calls in zip(first, second, strict=True) for pair in zip(*calls, strict=True)]
-    return all(np.array_equal(dtypes.widened(a), dtypes.widened(b), equal_nan=True) for a, b in pairs)
-
-
-def count_catches(engine: Engine, target: Target, trials: dict[str, Trial]) -> None:
-    mutants = [
-        (name, kind, module)
-        for name, trial in trials.items()
-        for kind, edit in EDITS.items()
-        if (module := miscompiled(trial.module, edit, random.Random(f"{name} {kind}")))
-    ]
-    originals = {name: outputs_of(engine, target, trial, trial.module) for name, trial in trials.items()}
-    counts: Counter[tuple[str, str]] = Counter()
-    for number, (name, kind, module) in enumerate(mutants):
-        if number % BATCH_SIZE == 0:
-            batch = [module for *_, module in mutants[number : number + BATCH_SIZE]]
-            engine.batches.submit(batch, target, engine.settings.limits(600))
-        try:
-            outputs = outputs_of(engine, target, trials[name], module)
-        except StageError:
-            counts[kind, "did not run"] += 1
-            continue
-        if _are_equal(outputs, originals[name]):
-            counts[kind, "same output"] += 1
-            continue
-        counts[kind, "mutants"] += 1
-        counts[kind, "harness"] += (caught := we_object(trials[name], outputs))
-        counts[kind, "allclose"] += allclose_objects(trials[name], outputs)
-        if not caught:
-            margin = max(compare_call(*each).margin for each in zip(trials[name].calls(), outputs, strict=True))
-            print(f"missed: {kind} in {name}, at {margin:.2f} of the tolerance")
-    columns = ("mutants", "harness", "allclose", "same output", "did not run")
-    print(f"{'':18}", *(f"{column:>12}" for column in columns))
-    for kind in EDITS:
-        print(f"{kind:18}", *(f"{counts[kind, column]:12}" for column in columns))
-    print(f"{'all':18}", *(f"{sum(counts[kind, column] for kind in EDITS):12}" for column in columns))
-
-
-def count_false_alarms(engine: Engine, target: Target, subjects: Sequence[Subject], seeds: int) -> None:
-    ours = theirs = 0
-    for subject in subjects:
-        for seed in range(1, seeds + 1):
-            engine.settings = replace(engine.settings, seed=seed)
-            trial = subject.prepare(engine)
-            outputs = outputs_of(engine, target, trial, trial.module)
-            theirs += allclose_objects(trial, outputs)
-            if we_object(trial, outputs):
-                ours += 1
-                print(f"alarm: {subject.case} with seed {seed}")
-    print(f"alarms in {len(subjects) * seeds} unmutated runs: harness {ours}, allclose {theirs}")
+def _drawn(listed: Sequence[str], op: str, count: int) -> dict[Cell, list[str]]:
+    """Programs on 32-bit types, which every device has."""
+    pattern = re.compile(rf"(.*)::{SWAPS[op].group}_(?!any|special).*(?:float32|(?<!u)int32).*\[(.*)\]")
+    cells = defaultdict(list)
+    for found in filter(None, map(pattern.fullmatch, listed)):
+        cells[found[1], found[2]].append(found[0])
+    return {cell: random.Random(op).sample(ids, min(count, len(ids))) for cell, ids in cells.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--stablehlo", type=Path, metavar="DIR", help="StableHLO's testdata, as the second suite")
+    parser.add_argument("--devices", nargs="+", default=["cpu", "vulkan"])
+    parser.add_argument("--swaps", nargs="+", choices=SWAPS, default=list(SWAPS), metavar="OP")
+    parser.add_argument("--programs", type=int, default=2, help="for each swap, suite and device")
     arguments = parser.parse_args()
-    with Engine(Settings(cache=default_cache_folder(), batch=True)) as engine:
-        target, found = engine.target(BUILT_IN["cpu"]), list(subjects_in(arguments.files))
-        passing = [s for i, s in enumerate(found) if engine.judge(s, target, found[i + 1 :]).verdict is Verdict.PASS]
-        print(f"{len(passing)} of {len(found)} cases pass on {target.name}")
-        count_catches(engine, target, {subject.case: subject.prepare(engine) for subject in passing})
-        count_false_alarms(engine, target, passing, arguments.seeds)
+    suites = ["jax", *([f"stablehlo:{arguments.stablehlo.resolve()}"] if arguments.stablehlo else [])]
+    caught = 0
+    with tempfile.TemporaryDirectory() as folder:
+        study = Study(Path(folder), suites, arguments.devices, arguments.programs)
+        for op, cells in study.passing_programs(arguments.swaps).items():
+            verdict = study.verdict(op, cells)
+            caught += verdict.startswith("caught")
+            print(f"{op} -> {SWAPS[op].replacement}: {verdict}", flush=True)
+    print(f"caught {caught} of {len(arguments.swaps)} swaps")
+    sys.exit(caught < len(arguments.swaps))
 
 
 if __name__ == "__main__":

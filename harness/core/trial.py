@@ -79,6 +79,7 @@ class Call:
     donated: tuple[int, ...] | None = None  # the inputs that may be overwritten; None: as the module says
     history: tuple[History, int] | None = None  # and this call's step in it
     overall: Allowances | None = None  # beside `allowed`: the bounds on each output's error as a whole
+    scale: Allowances | None = None  # and those on its scale
 
 
 @dataclass(frozen=True)

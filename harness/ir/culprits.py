@@ -1,56 +1,34 @@
-"""Finds the line of the user's Python that an op came from."""
+"""The ops that remain in a reduced module, with the lines of the user's Python that they came from."""
 
-import linecache
-import re
-import sysconfig
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import harness
 from harness.ir import mlir
 from harness.ir.edits import opened, operations
-
-_FRAME = re.compile(r'"([^"]+)":(\d+):\d+')  # in a printed location, the innermost comes first
-_PACKAGE = Path(harness.__file__).parent
+from harness.ir.places import Frame, call_stack, scope, shown_frames
 
 
 @dataclass(frozen=True)
 class Culprit:
     name: str
-    file: str = ""
-    line: int = 0
+    scope: str = ""
+    stack: tuple[Frame, ...] = ()  # the innermost first
 
     @property
-    def place(self) -> str:
-        path = Path(self.file)
-        return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path.name}:{self.line}"
-
-    @property
-    def code(self) -> str:
-        return linecache.getline(self.file, self.line).strip()
+    def callers(self) -> list[str]:
+        return [f"called from {_with_code(frame)}" for frame in self.stack[1:]]
 
     def __str__(self) -> str:
-        return f"{self.name} at {self.place}" + (f": {self.code}" if self.code else "") if self.file else self.name
+        title = self.name + (f" in {self.scope}" if self.scope else "")
+        return f"{title} at {_with_code(self.stack[0])}" if self.stack else title
 
 
-def _is_library(file: str) -> bool:
-    if Path(file).is_relative_to(_PACKAGE):
-        return not Path(file).is_relative_to(_PACKAGE / "cases")
-    return "site-packages" in Path(file).parts or file.startswith(sysconfig.get_path("stdlib"))
+def _with_code(frame: Frame) -> str:
+    return frame.position + (f": {frame.code}" if frame.code else "")
 
 
 def _culprit(operation: Any) -> Culprit:
-    frames = [(_unescaped(file), int(line)) for file, line in _FRAME.findall(str(operation.location))]
-    frames = [frame for frame in frames if frame[0] != "-"]  # a position in text that was parsed
-    return Culprit(operation.name, *next((frame for frame in frames if not _is_library(frame[0])), ()))
-
-
-def _unescaped(text: str) -> str:
-    raw = re.sub(
-        rb"\\([0-9A-F]{2}|\\)", lambda found: bytes.fromhex(found[1].replace(b"\\", b"5C").decode()), text.encode()
-    )
-    return raw.decode(errors="replace")
+    return Culprit(operation.name, scope(operation.location), tuple(shown_frames(call_stack(operation))))
 
 
 def remaining(text: str) -> list[Culprit]:

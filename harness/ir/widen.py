@@ -37,6 +37,7 @@ _F32 = Precision(8, 23)
 _TINY_MARGIN = 4  # the tolerance's factor on the spread, which must act before a rounding to fp8
 _LONG_SUM = 128
 _LONGEST_HALF_SUM = 64
+_HALF_BLOCK, _LONG_HALF_DOT = 16, 256
 
 
 def widen(module_text: str) -> str:
@@ -247,7 +248,18 @@ def _summation_error(operation: Any, precision: Precision) -> Any:
     error = rounding.scaled(hlo.add(magnitude, rounding.scaled(drift, 0.5)), share * precision.unit)
     if any(rounding.is_complex(each) for each in (value, *terms.values())):
         return error
+    if kind == "dot_general" and precision.is_half and not precision.is_tiny and count > _LONG_HALF_DOT:
+        error = hlo.maximum(error, _blockwise_error(operation, terms, precision))
     return rounding.unless_exact(error, magnitude, list(terms.values()), precision)
+
+
+def _blockwise_error(dot: Any, terms: dict[int, Any], precision: Precision) -> Any:
+    """That of adding blocks of terms in f32, and rounding the running sum after each, as IREE's CPU backend does."""
+    squares = _rerun(dot, {i: hlo.multiply(term, term) for i, term in terms.items()})
+    total = dot.results[0]
+    # The mean square of a random walk with these steps that ends at the total.
+    running = hlo.add(rounding.scaled(squares, 1 / 6), rounding.scaled(hlo.multiply(total, total), 1 / 3))
+    return rounding.scaled(hlo.sqrt(running), 1.25 * precision.unit * math.sqrt(term_count(dot) / _HALF_BLOCK))
 
 
 def _with_sequential_bias(value: Any, operation: Any, precision: Precision, noise: Noise) -> Any:

@@ -15,6 +15,7 @@ SPREAD_FACTOR = 4.0
 # for narrow types, which only round. Wider ones also show the bias of approximations, which adds up faster than noise.
 OVERALL_FACTOR, NARROW_OVERALL_FACTOR = 3.0, 1.75
 _FEWEST_FOR_OVERALL = 16
+_LEAST_SCALE_ERROR = 2.0**-6  # two eps of bf16
 
 
 class Bound(NamedTuple):
@@ -22,6 +23,7 @@ class Bound(NamedTuple):
 
     allowed: np.ndarray | None  # for each element; None is exact
     overall: np.ndarray | None = None  # the errors over these must have a root mean square of at most 1
+    scale: np.ndarray | None = None  # a scalar: how much too large or too small its elements may be on average
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,17 @@ def stated_allowance(expected: np.ndarray, rtol: float | None = None, atol: floa
 
 
 def measured_bound(
-    expected: np.ndarray, jax_value: np.ndarray, exact: np.ndarray, spread: np.ndarray, run_sizes: np.ndarray
+    expected: np.ndarray,
+    jax_value: np.ndarray,
+    exact: np.ndarray,
+    spread: np.ndarray,
+    run_sizes: np.ndarray,
+    scale_spread: np.ndarray,
 ) -> Bound:
     """The floor, plus multiples of JAX's own error and of how far other roundings move each element.
 
     `run_sizes` has the root mean square of each imitated run's errors, as a fraction of the spread.
+    `scale_spread` is the largest scale error of any run.
     """
     floor = stated_allowance(expected)
     if floor is None:
@@ -76,7 +84,21 @@ def measured_bound(
         usual = OVERALL_FACTOR if expected.dtype.itemsize >= 4 else NARROW_OVERALL_FACTOR
         factor = usual * run_sizes.mean() + SPREAD_FACTOR * (run_sizes.max() - run_sizes.mean())
         overall = np.hypot(floor, magnitude(np.hypot(own_error, factor * spread)))
-    return Bound(allowed, np.where(counts, overall, np.inf))
+    bound = Bound(allowed, np.where(counts, overall, np.inf))
+    if expected.dtype.itemsize > 2:
+        return bound
+    # In half precision the noise can hide a wrong factor of a few percent, but it has no sign, and a factor has.
+    own_scale = JAX_ERROR_FACTOR * abs(scale_error(exact, jax_value))
+    return bound._replace(scale=np.asarray(_LEAST_SCALE_ERROR + own_scale + SPREAD_FACTOR * scale_spread))
+
+
+def scale_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """How much too large the finite values are in all. A least-squares fit would heed only a model's few outliers."""
+    got, wanted = dtypes.widened(actual), dtypes.widened(expected)
+    finite = np.isfinite(got) & np.isfinite(wanted)
+    got, wanted = got[finite], wanted[finite]
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(((got - wanted) * np.sign(wanted)).sum().real / np.abs(wanted).sum()))
 
 
 def error_ratio(actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
@@ -101,7 +123,12 @@ def overall_ratio(actual: np.ndarray, expected: np.ndarray, overall: np.ndarray 
 
 
 def compare_array(
-    path: str, actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None, overall: np.ndarray | None = None
+    path: str,
+    actual: np.ndarray,
+    expected: np.ndarray,
+    allowed: np.ndarray | None,
+    overall: np.ndarray | None = None,
+    scale: np.ndarray | None = None,
 ) -> Agreement:
     title = f"{path} {dtypes.describe(expected.dtype, expected.shape)}"
     if not _same_type(actual, expected):
@@ -112,12 +139,22 @@ def compare_array(
     if margin > 1:
         return Agreement(f"{title}: {_differences(actual, expected, allowed, ratio)}", margin)
     together = overall_ratio(actual, expected, overall)
-    if together <= 1:
+    if together > 1:
+        return Agreement(
+            f"{title}: {_differences(actual, expected, overall, error_ratio(actual, expected, overall))}\n"
+            f"one of them alone could be rounding, but the error as a whole is {together:.2f} times what is allowed",
+            together,
+        )
+    if scale is None:
         return Agreement(None, max(margin, together))
+    off = scale_error(actual, expected)
+    if abs(off) <= scale:
+        return Agreement(None, max(margin, together, abs(off) / float(scale)))
     return Agreement(
-        f"{title}: {_differences(actual, expected, overall, error_ratio(actual, expected, overall))}\n"
-        f"one of them alone could be rounding, but the error as a whole is {together:.2f} times what is allowed",
-        together,
+        f"{title}: {int((ratio > 0).sum())} of {ratio.size} elements differ\n"
+        f"each could be rounding, but as a whole they are {abs(off):.1%} too {'large' if off > 0 else 'small'} "
+        f"(allowed {float(scale):.1%})",
+        abs(off) / float(scale),
     )
 
 

@@ -90,6 +90,7 @@ class Oracle:
             expected=expected,
             allowed=[each.allowed for each in bounds],
             overall=[each.overall for each in bounds],
+            scale=[each.scale for each in bounds],
             unmeasured=unmeasured,
             donated=self.donated(trial, call),
             history=None,
@@ -98,7 +99,8 @@ class Oracle:
     def _floors(self, trial: Trial, call: Call) -> Sequence[Bound]:
         """No wider than the bounds, and at hand."""
         if given := call.allowed or call.stated:
-            return list(map(Bound, given, call.overall or [None] * len(given)))
+            unset = [None] * len(given)
+            return list(map(Bound, given, call.overall or unset, call.scale or unset))
         if call.form is Form.SELECTED:
             return [Bound(None)] * len(call.paths)
         return [Bound(stated_allowance(value, *trial.tolerance)) for value in self.expected(trial, call)]
@@ -144,7 +146,7 @@ def _within_the_floor(bound: Bound, expected: np.ndarray) -> Bound:
 
 
 def _at_least(stated: np.ndarray | None, ours: Bound) -> Bound:
-    """Exact where a test file says so. Elsewhere the file's bound, or ours if rounding alone can exceed that."""
+    """Exact where a test file says so. Elsewhere the file's bound, which admits any scale within it, or else ours."""
     if stated is None or ours.allowed is None:
         return Bound(stated)
     overall = None if ours.overall is None else np.maximum(stated, ours.overall)

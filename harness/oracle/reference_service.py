@@ -11,6 +11,7 @@ from harness.backends.process import wire
 from harness.core import dtypes
 from harness.ir import xla
 from harness.ir.widen import widen
+from harness.oracle.numerics import scale_error
 
 _SAMPLES = 16
 _MOST_WATCHED = 4096
@@ -68,6 +69,7 @@ class _Errors:
         # Every run's errors in full could outgrow the memory.
         self._watched = np.random.default_rng(0).choice(exact.size, min(exact.size, _MOST_WATCHED), replace=False)
         self._runs: list[np.ndarray] = []
+        self._scale = 0.0
 
     def add(self, noisy: np.ndarray) -> None:
         if dtypes.is_inexact(noisy.dtype):
@@ -75,14 +77,14 @@ class _Errors:
                 error = np.asarray(np.nan_to_num(np.abs(noisy - self._exact), nan=0, posinf=0))
             np.maximum(self._spread, error, out=self._spread)
             self._runs.append(error.flat[self._watched])
+            self._scale = max(self._scale, abs(scale_error(noisy, self._exact)))
 
     def summary(self) -> list[np.ndarray]:
-        """The exact value, the furthest that each element moved, and the size of each run's errors beside that."""
-        spread = self._spread.flat[self._watched]
-        if not spread.any():
-            return [self._exact, self._spread, np.ones(1)]
-        shares = np.array(self._runs)[:, spread > 0] / spread[spread > 0]
-        return [self._exact, self._spread, np.sqrt(np.mean(shares**2, axis=1))]
+        spread, run_sizes = self._spread.flat[self._watched], np.ones(1)
+        if spread.any():
+            shares = np.array(self._runs)[:, spread > 0] / spread[spread > 0]
+            run_sizes = np.sqrt(np.mean(shares**2, axis=1))
+        return [self._exact, self._spread, run_sizes, np.asarray(self._scale)]
 
 
 def _with_spreads(run: Callable[[Any, Any], list[np.ndarray]]) -> list[list[np.ndarray]]:

@@ -22,7 +22,8 @@ def fingerprint(setup: Setup, listing: Listing) -> str | None:
     if not subject.is_for(target):
         return None
     trial = setup.engine.trial(subject, target)
-    conditions = (target, setup.versions(target), dataclasses.replace(settings, cache=None, batch=False, jobs=1))
+    settings = dataclasses.replace(settings, cache=None, batch=False, jobs=1)
+    conditions = (target, setup.versions(target), settings, subject.piecewise)
     return _digest((trial, listing.rules(setup), conditions)).hex()[:32]
 
 

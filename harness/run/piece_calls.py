@@ -17,10 +17,10 @@ MOST_CALLS = 2000  # in all, after which every loop is
 _MOST_NAMED_INPUTS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PieceCall:
     piece: Piece
-    call: Call  # of the piece's function in the module of all pieces
+    call: Call  # of the piece's function in its batch
     name: str
     place: tuple[str, ...]
 

@@ -11,7 +11,7 @@ from harness.oracle.evidence import is_coarse
 from harness.oracle.oracle import Oracle
 from harness.run.piece_calls import PieceCall, Player
 
-_MOST_WRONG = 3  # each costs a fresh worker, and only the first is reported
+_MOST_WRONG = 2  # in a batch. Each costs a fresh worker, and only the first is reported
 _SURELY_WRONG = 1e30  # for an infinite margin, which JSON cannot hold
 
 Judge = Callable[[Trial], Outcome]
@@ -42,15 +42,18 @@ def with_pieces(judge: Judge, oracle: Oracle, trial: Trial, whole: Outcome) -> O
         made = [each for call in calls for each in player.calls(call)]
     except (UsageError, StageError) as error:
         return _with_hint(whole, f"not checked piece by piece: {str(error).splitlines()[0]}")
-    judged = list(_until_enough_are_wrong(_judged(judge, Trial(program.module, timeout=trial.timeout), made)))
-    results = [_result(oracle, each) for each in judged] + [
-        PieceResult(each.name, each.place) for each in made[len(judged) :]
-    ]
-    return replace(_concluded(trial, whole, judged, len(made)), pieces=tuple(results))
+    found: dict[PieceCall, _Judged] = {}
+    for number, module in enumerate(program.batches):
+        members = [each for each in made if each.piece.batch == number]
+        judged = _judged(judge, Trial(module, timeout=trial.timeout), members)
+        found |= {each.made: each for each in _until_enough_are_wrong(judged)}
+    results = [_result(oracle, found[each]) if each in found else PieceResult(each.name, each.place) for each in made]
+    outcome = _concluded(trial, whole, [found[each] for each in made if each in found], len(made))
+    return replace(outcome, pieces=tuple(results))
 
 
 def _judged(judge: Judge, together: Trial, made: Sequence[PieceCall]) -> Iterator[_Judged]:
-    """One compile serves all pieces. The engine stops at a call that fails, so it is then given those that follow."""
+    """One compile serves them all. The engine stops at a call that fails, so it is then given those that follow."""
     while made:
         trial = replace(together, calls=tuple(each.call for each in made))
         outcome = judge(trial)

@@ -105,6 +105,7 @@ def _store_call(write: Write, stem: str, call: Call, actual: Arrays) -> dict[str
     for i, (path, expected, allowed) in enumerate(zip(call.paths, call.expected, call.allowed, strict=True)):
         arrays = {"expected": expected, "allowed": allowed, "actual": shown[i] if i < len(shown) else None}
         arrays["overall"] = call.overall[i] if call.overall else None
+        arrays["scale"] = call.scale[i] if call.scale else None
         stored = {kind: store_array(write, f"{stem}_{kind}{i}", a) for kind, a in arrays.items() if a is not None}
         outputs.append({"path": path, **stored})
     return {
@@ -136,4 +137,5 @@ def _load_call(read: Read, entry: Mapping[str, Any]) -> Call:
         donated=tuple(entry.get("donated") or ()),
         unmeasured=entry.get("unmeasured"),
         overall=[array(output["overall"]) if "overall" in output else None for output in outputs],
+        scale=[array(output["scale"]) if "scale" in output else None for output in outputs],
     )

@@ -118,6 +118,17 @@ def test_an_error_with_one_cause_does_not_count_as_many(engine):
     assert np.median(bound.overall / bound.allowed) > 0.55
 
 
+def test_a_long_bf16_matmul_passes_and_one_that_is_3_percent_too_large_does_not(engine, target, project, tmp_path):
+    (subject,) = declared_subjects("f", case(bf16["32,1536"], bf16["1536,64"])(lambda a, b: (a @ b) * 1.25))
+    assert engine.judge_subject(subject, target("cpu")).verdict == "pass"
+    faulty = target("cpu", compiler=project.compiler('sed -i s/1.250000e+00/1.289063/ "$1"'))
+    outcome = engine.judge_subject(subject, faulty)
+    assert "too large (allowed" in outcome.message
+    assert engine.judge(as_bundled(engine, engine.trial(subject, faulty)), faulty).message == outcome.message
+    write_folder(tmp_path / "f", reproducer_files(engine, failure_of(engine, "f", subject, faulty, outcome)))
+    assert "mismatch" in subprocess.run(["sh", tmp_path / "f/run.sh"], capture_output=True, text=True).stderr
+
+
 def test_many_small_errors_fail_in_a_run_a_bundle_a_script_and_the_reducer(engine, target, project, tmp_path):
     (subject,) = declared_subjects("f", case(f32["64"].between(1, 2))(lambda x: jnp.tanh(x) * np.float32(1.25)))
     faulty = target("cpu", compiler=project.compiler('sed -i s/1.250000e+00/1.2500017/ "$1"'))

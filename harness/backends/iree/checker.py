@@ -9,11 +9,11 @@ import numpy as np
 from harness.core import dtypes
 from harness.core.packing import packed_size
 
-BOUNDS = ("allowed", "overall")
+BOUNDS = ("allowed", "overall", "scale")
 
 
 def checker_module(outputs: Sequence[Mapping[str, Any]]) -> str:
-    """@checkN(actual, expected[, allowed[, overall]]) counts the wrong elements of output N; a wrong whole is one."""
+    """@checkN(actual, expected[, bounds]) counts the wrong elements of output N. A wrong whole counts as one."""
     return "".join(_function(number, output) for number, output in enumerate(outputs) if is_checked(output))
 
 
@@ -38,7 +38,7 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
 
     given, wide, flags = tensor(element), tensor("f64"), tensor("i1")
     parameters = f"%actual: {given}, %expected: {given}" + "".join(
-        f", %{kind}: {wide}" for kind in BOUNDS if kind in output
+        f", %{kind}: {'tensor<f64>' if kind == 'scale' else wide}" for kind in BOUNDS if kind in output
     )
 
     def close(part: str, of: str) -> list[str]:
@@ -77,6 +77,22 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
         body = f"applies stablehlo.add across dimensions = {list(range(len(shape)))}"
         return f"%{name}_sum = stablehlo.reduce(%{name} init: {zero}) {body} : {types}"
 
+    def wrong_scale() -> list[str]:
+        """Whether the errors lean further towards zero, or away from it, than is allowed."""
+        return [
+            f"%finite = stablehlo.is_finite %convert_difference : ({wide}) -> {flags}",
+            f"%wanted = stablehlo.select %finite, %expected_convert, %none : {flags}, {wide}",
+            f"%moved = stablehlo.select %finite, %convert_difference, %none : {flags}, {wide}",
+            f"%direction = stablehlo.sign %wanted : {wide}",
+            f"%lean = stablehlo.multiply %moved, %direction : {wide}",
+            f"%size = stablehlo.abs %wanted : {wide}",
+            total("lean", "f64", "%even"),
+            total("size", "f64", "%even"),
+            "%found = stablehlo.abs %lean_sum : tensor<f64>",
+            "%most = stablehlo.multiply %size_sum, %scale : tensor<f64>",
+            "%off = stablehlo.compare GT, %found, %most : (tensor<f64>, tensor<f64>) -> tensor<i1>",
+        ]
+
     def too_far_overall() -> list[str]:
         """Whether the squares of error / overall add up to more than the number of elements that count."""
         first, last = ("real", "imag") if element.startswith("complex") else ("convert", "convert")
@@ -92,7 +108,9 @@ def _function(number: int, output: Mapping[str, Any]) -> str:
             "%even = stablehlo.constant dense<0.0> : tensor<f64>",
             total("excess", "f64", "%even"),
             "%too_far = stablehlo.compare GT, %excess_sum, %even : (tensor<f64>, tensor<f64>) -> tensor<i1>",
-            "%whole = stablehlo.convert %too_far : (tensor<i1>) -> tensor<i32>",
+            *(wrong_scale() if "scale" in output else ["%off = stablehlo.constant dense<false> : tensor<i1>"]),
+            "%either = stablehlo.or %too_far, %off : tensor<i1>",
+            "%whole = stablehlo.convert %either : (tensor<i1>) -> tensor<i32>",
             "%count = stablehlo.maximum %ones_sum, %whole : tensor<i32>",
         ]
 

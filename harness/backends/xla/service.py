@@ -11,6 +11,7 @@ from harness.backends.pure_service import PureService, Runnable
 from harness.core.timing import steady_seconds
 from harness.core.trial import Arrays
 from harness.ir import resizing, xla
+from harness.ir.precision import at_full_precision
 
 
 class XlaService(PureService):
@@ -27,12 +28,13 @@ class XlaService(PureService):
         if "util.global" in module or "tuple<" in module or "@main(" not in module or resizing.is_dynamic(module):
             return {}
         _start_llvm()
+        module = at_full_precision(module)
         started = time.perf_counter()
         xla.Executable(module)
         return {"compile_seconds": time.perf_counter() - started}
 
     def runnable(self, module: str) -> Runnable:
-        return xla.Executable(module)
+        return xla.Executable(at_full_precision(module))
 
     def time_call(self, slot: str, function: str, inputs: Arrays, budget: float, whole: bool) -> dict[str, float]:
         """A run has its arguments on the device, and lasts until the device is done. Transfers are timed apart."""

@@ -47,6 +47,8 @@ def _paragraphs(
     yield fenced(outcome.message)
     if first_wrong:
         yield f"The first op whose value goes wrong is {code_span(str(first_wrong))}. XLA gives the expected values."
+        if first_wrong.callers:
+            yield fenced("\n".join(first_wrong.callers))
     yield "### Steps to reproduce your issue"
     if len(trial.module) <= _LONGEST_MODULE:
         yield "Save this as `reduced.mlir`:"
@@ -64,7 +66,7 @@ def _paragraphs(
     yield "### Additional context"
     yield f"From the case {code_span(conditions.id)}. {summary}"
     if 0 < len(culprits) <= _MOST_CULPRITS:
-        yield "\n".join(f"- {code_span(str(each))}" for each in culprits)
+        yield "\n".join("- " + ", ".join(map(code_span, [str(each), *each.callers])) for each in culprits)
     if outcome.log.strip():
         yield f"<details><summary>Log</summary>\n\n{fenced(outcome.log[:_LONGEST_LOG])}\n\n</details>"
 

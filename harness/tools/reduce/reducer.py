@@ -18,7 +18,7 @@ from harness.ir.donation import donated_arguments, with_donation
 from harness.ir.edits import Edited
 from harness.ir.resizing import Resize
 from harness.ir.stateless import initial_state, without_state
-from harness.oracle.numerics import error_ratio, overall_ratio
+from harness.oracle.numerics import compare_array, error_ratio
 from harness.oracle.oracle import Oracle, static_module
 from harness.run.engine import Engine
 from harness.run.search import minimise
@@ -60,7 +60,7 @@ def _worst(oracle: Oracle, trial: Trial, outcome: Outcome) -> Worst | None:
     for number, (got, wanted, bound) in enumerate(outputs):
         if got.size and got.shape == wanted.shape and got.dtype == wanted.dtype:
             ratio = error_ratio(got, wanted, bound.allowed)
-            worst = max(float(ratio.max()), overall_ratio(got, wanted, bound.overall))
+            worst = compare_array("", got, wanted, *bound).margin
             index = tuple(map(int, np.unravel_index(ratio.argmax(), ratio.shape)))
             found.append(Worst(number, index, ratio.shape, worst))
     return max((each for each in found if each.ratio > 1), key=lambda each: each.ratio, default=None)

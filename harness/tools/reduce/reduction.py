@@ -78,7 +78,7 @@ def _conclude(
     write_folder(folder / REDUCED_FOLDER, reproducer_files(engine, reduced))
     tell(summary)
     if first_wrong:
-        tell(f"first op whose value goes wrong: {first_wrong}")
+        tell("\n  ".join([f"first op whose value goes wrong: {first_wrong}", *first_wrong.callers]))
     for each in remaining if len(remaining) <= 5 and remaining != [first_wrong] else ():
-        tell(f"remains: {each}")
+        tell("\n  ".join([f"remains: {each}", *each.callers]))
     tell(f"module: {folder / REDUCED_FILE}\nreport: {folder / REPORT_FILE}")

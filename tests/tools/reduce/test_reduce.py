@@ -176,3 +176,14 @@ def test_removed_ops_become_arguments_with_their_real_values(engine):
     np.testing.assert_array_equal(
         engine.oracle.reference.evaluate(edited.text, [values[i] for i in edited.sources]), [expected]
     )
+
+
+def test_the_whole_call_stack_is_given(failed, miscompiler, command):
+    def model(x):
+        return planted(x * 3, 0)[0]
+
+    folder = failed(case(f32["4"])(model), "vmvx", compiler=miscompiler(SINE_IS_COSINE))
+    status, output = command("reduce", folder)
+    caller = f"test_reduce.py:{model.__code__.co_firstlineno + 1}: return planted(x * 3, 0)[0]"
+    assert status == 0 and "called from" in output and caller in output
+    assert caller in (folder / "report.md").read_text()
