@@ -33,7 +33,7 @@ _NARROW = {"constant", "bitcast_convert", "custom_call", "rng", "rng_bit_generat
 _LINEAR_ALGEBRA = {"cholesky", "triangular_solve"}
 _SUMS = {"reduce", "reduce_window", "scatter", "select_and_scatter"}
 _HOLD_CAPTURED_VALUES = {"func.func", "stablehlo.while", "stablehlo.if", "stablehlo.case"}
-_F32 = Precision(8, 23)
+_F32, _TF32 = Precision(8, 23), Precision(8, 10)
 _TINY_MARGIN = 4  # the tolerance's factor on the spread, which must act before a rounding to fp8
 _LONG_SUM = 128
 _LONGEST_HALF_SUM = 64
@@ -121,6 +121,8 @@ def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | No
             precision = _precision(narrow)
             if precision and noise and is_linear_algebra:
                 operand = noise.relative(operand, 2 * precision.unit)
+            elif precision and noise and (unit := _algorithm_unit(operation)) > precision.unit:
+                operand = noise.relative(operand, unit)
             elif precision and noise and position == 0 and kind in _REDUCE_THEIR_ARGUMENT:
                 unit = min(precision.unit, _F32.unit)
                 if kind == "power" and rounding.is_complex(operand):
@@ -146,6 +148,17 @@ def _widen_operation(operation: Any, operand_types: list[Any], noise: Noise | No
             if precision.is_tiny and _rounds(operation):
                 model = _tiny_model(operation, operand_types[0], narrow, noise)
             _replace(mlir.defining_op(result), result, model)
+
+
+def _algorithm_unit(operation: Any) -> float:
+    """The relative error with which a dot's algorithm may read its operands. XLA's CPU backend does better."""
+    if _kind(operation) != "dot_general" or "algorithm" not in operation.attributes:
+        return 0.0
+    algorithm = hlo.DotAlgorithm(operation.attributes["algorithm"])
+    element = algorithm.lhs_precision_type
+    precision = _TF32 if str(element) == "tf32" else _precision(ir.RankedTensorType.get([], element))
+    parts = {1: 1, 3: 2}.get(algorithm.num_primitive_operations, 3)  # into which it splits each operand
+    return precision.unit**parts if precision else 0.0
 
 
 def _replace(operation: Any, value: Any, build: Callable[[Any], Any]) -> Any:
