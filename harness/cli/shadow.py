@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         tell(fixed_text(result) if result.fixed else text)
     summary = ShadowSummary(is_script=True)
     summary.add(record, results)
-    tell("\n".join([*summary.lines(live_target and live_target.name), *filter(None, [ending])]))
+    tell("\n".join([*summary.lines(live_target.name if live_target else None), *filter(None, [ending])]))
     tell(f"results: {_shown(writer.folder, start)}\nreport: {_shown(build_site(results_folder), start)}")
     return int(bool(ending) or not results or any(result.is_red for result in results))
 
