@@ -13,11 +13,12 @@ _IDENTITIES = {
     *(f"stablehlo.{name}" for name in ("all_reduce", "all_gather", "all_to_all", "reduce_scatter")),
 }
 _DEVICE_NUMBERS = ("stablehlo.partition_id", "stablehlo.replica_id")
-_ATTRIBUTES = ("sdy.sharding", "mhlo.sharding")
+_ATTRIBUTES = ("sdy.sharding", "sdy.sharding_rule", "mhlo.sharding")
 
 
 def is_sharded(text: str) -> bool:
-    return "sdy." in text or "@Sharding" in text
+    """A call to LAPACK says how it could be sharded, whether or not it is."""
+    return text.count("sdy.") > text.count("sdy.sharding_rule") or "@Sharding" in text
 
 
 def device_count(text: str) -> int:
@@ -58,9 +59,11 @@ def _replace(operation: Any, values: list[Any]) -> None:
 
 def _remove_attributes(operation: Any) -> None:
     ir = mlir.ir
-    for name, value in mlir.attributes(operation).items():
-        if name in _ATTRIBUTES:
-            del operation.attributes[name]
-        elif name in ("arg_attrs", "res_attrs"):
-            kept = [{named.name: named.attr for named in each if named.name not in _ATTRIBUTES} for each in value]
-            operation.attributes[name] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in kept])
+    attributes = operation.attributes
+    for name in (each for each in _ATTRIBUTES if each in attributes):
+        del attributes[name]
+    for name in (each for each in ("arg_attrs", "res_attrs") if each in attributes):
+        kept = [
+            {named.name: named.attr for named in each if named.name not in _ATTRIBUTES} for each in attributes[name]
+        ]
+        attributes[name] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in kept])

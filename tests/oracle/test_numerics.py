@@ -73,7 +73,9 @@ def first_call(engine, function, *arguments, **options):
 
 
 def compare_call(call, outputs):
-    return compare_outputs(call.paths, outputs, call.expected, [list(map(Bound, call.allowed, call.overall, call.scale))])
+    return compare_outputs(
+        call.paths, outputs, call.expected, [list(map(Bound, call.allowed, call.overall, call.scale))]
+    )
 
 
 # A program, its arguments, and the smallest relative error in its largest element that must be caught.
