@@ -168,6 +168,7 @@ def defining_op(value: Any) -> Any:
 
 
 def attributes(operation: Any) -> dict[str, Any]:
+    """Not for a constant: the bindings abort on one that is complex."""
     return {operation.attributes[i].name: operation.attributes[i].attr for i in range(len(operation.attributes))}
 
 

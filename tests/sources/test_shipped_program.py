@@ -151,3 +151,8 @@ def test_our_own_refusal_is_not_the_value_error_that_a_case_expects(judge):
     assert judge(case(f32["3"], 2, raises=ValueError)(needs_a_value)).verdict == "error"
     assert judge(case(f32["3"], 2, raises=harness.UsageError)(needs_a_value)).verdict == "pass"
     assert judge(case(f32["3"], raises=ValueError)(lambda x: x.reshape(int("x")))).verdict == "pass"
+
+
+def test_a_call_to_lapack_is_not_taken_for_sharding(engine):
+    trial = engine.trials.with_calls(declared_subjects("f", case(harness.c64["3,3"])(lambda a: jnp.linalg.qr(a)))[0])
+    assert "lapack_cgeqrf" in trial.calls[0].reference and trial.caveat is None
