@@ -270,9 +270,9 @@ def _blockwise_error(dot: Any, terms: dict[int, Any], precision: Precision) -> A
     """That of adding blocks of terms in f32, and rounding the running sum after each, as IREE's CPU backend does."""
     squares = _rerun(dot, {i: hlo.multiply(term, term) for i, term in terms.items()})
     total = dot.results[0]
-    # The mean square of a random walk with these steps that ends at the total.
-    running = hlo.add(rounding.scaled(squares, 1 / 6), rounding.scaled(hlo.multiply(total, total), 1 / 3))
-    return rounding.scaled(hlo.sqrt(running), 1.25 * precision.unit * math.sqrt(term_count(dot) / _HALF_BLOCK))
+    # The running sum's mean square is squares / 6 + total² / 3 on average. The first part has a long tail.
+    running = hlo.add(rounding.scaled(squares, 1 / 2), rounding.scaled(hlo.multiply(total, total), 1 / 3))
+    return rounding.scaled(hlo.sqrt(running), precision.unit * math.sqrt(term_count(dot) / _HALF_BLOCK))
 
 
 def _with_sequential_bias(value: Any, operation: Any, precision: Precision, noise: Noise) -> Any:

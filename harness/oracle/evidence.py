@@ -12,7 +12,7 @@ from harness.core.trial import Arrays, Call
 from harness.oracle.numerics import Agreement, Bound, compare_array, magnitude, overall_ratio, stated_allowance
 
 # A resolution is wide above this many eps of the coarsest type that goes in or out, held within these limits.
-_WIDE_EPS, _LEAST_WIDE, _SURELY_WIDE = 32, 0.01, 0.25
+_WIDE_EPS, _LEAST_WIDE, _SURELY_WIDE = 48, 0.01, 1 / 3
 _FOR_A_WIDE_TOLERANCE = (
     "Try --piecewise, inputs that lose less to rounding, or a narrower rtol= and atol= if it has any"
 )
