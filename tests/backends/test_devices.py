@@ -110,7 +110,7 @@ def test_a_device_of_the_users_own(project):
     assert project.pytest("cases", "--device", "tiny").verdicts == {"double[tiny]": "pass"}
     lines = {line.split()[0]: line for line in project.harness("devices").output.splitlines()}
     assert list(lines) == [*BUILT_IN, "tiny"]
-    assert "available" in lines["tiny"]
+    assert "available" in lines["tiny"] and "not tried" in lines["xla-cuda"]
     assert sys.platform == "darwin" or "no metal driver" in lines["metal"]
 
 
@@ -118,3 +118,15 @@ def test_a_malformed_device_row(project):
     project.write("pyproject.toml", '[tool.harness.devices.tiny]\ndriver = "local-sync"\nflags = "--one"\n')
     with pytest.raises(UsageError, match=r"tool.harness.devices.tiny\]: flags must be a list"):
         read_project(project.root)
+
+
+def test_the_check_names_what_a_device_gets_wrong(project, target):
+    target("vulkan")
+    run = project.harness("devices", "--check", "--device", "vulkan")
+    assert run.status == 0 and "compiled for" in run.output, run.output
+    assert "right      arithmetic, matmul, convolution, reduction, sort" in run.output
+    broken = project.compiler("sed -i s/stablehlo.maximum/stablehlo.minimum/ $1")
+    run = project.harness("devices", "--check", "--device", "vmvx", "--iree-compile", broken)
+    assert run.status == 1 and run.output.count("WRONG") == 1, run.output
+    assert "reduction: mismatch at numerics: result[1]" in run.output
+    assert project.harness("devices", "--check", "--device", "cpu:7").status == 1

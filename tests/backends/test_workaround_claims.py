@@ -1,0 +1,88 @@
+"""A rule's `workaround` says under what its cases pass. Each such claim is tried on one of them."""
+
+import argparse
+from collections import defaultdict
+from dataclasses import replace
+
+import pytest
+
+from harness import case, f32
+from harness.cli.finding import add_selection_arguments, find
+from harness.core.config import BUILT_IN_CONFIGS, Config
+from harness.ir.rewrites import rewrite_names
+from harness.run.listing import Listing
+from harness.run.options import Options
+from harness.run.setup import Setup
+from harness.sources.case_files import SHIPPED_CASES
+from harness.sources.declared import declared_subjects
+
+DEVICES = ("cpu", "cpu-sync", "vmvx", "vulkan", "vulkan-baseline", "cuda", "metal")
+
+
+def config_of(workaround):
+    """Names of rewrites, flags and configs, joined by commas."""
+    config = Config()
+    for word in (each.strip() for each in workaround.split(",")):
+        if word.startswith("--"):
+            config = config.then(Config(flags=(word,)))
+        else:
+            config = config.then(Config(rewrites=(word,)) if word in rewrite_names() else BUILT_IN_CONFIGS[word])
+    return config
+
+
+def failing_examples(setup, rules_file, subjects):
+    """For each rule with a workaround, a listing that it says fails. `subjects` are by their file's or suite's id."""
+    examples = {}
+    for target in sorted(setup.targets, key=lambda each: (not each.present, each.config.name != "default")):
+        for parent, own in subjects.items():
+            for listing in (Listing(parent, each, target, rules_file) for each in own if each.is_for(target)):
+                known = listing.rules(setup)
+                listed = {failure.rule for failure in known.listed}
+                for rule in known.rules:
+                    if rule.workaround and (rule.strict or rule.key in listed):
+                        examples.setdefault(rule.key, listing)
+    return examples
+
+
+def unmet_claims(setup, rules_file, subjects):
+    """A line for each claim that does not hold. On a device that is absent, the case only has to compile."""
+    examples, unmet, groups = failing_examples(setup, rules_file, subjects), [], defaultdict(list)
+    for rule in setup.known_issues(rules_file).rules:
+        if listing := examples.get(rule.key):
+            target = replace(listing.target, config=listing.target.config.then(config_of(rule.workaround)))
+            groups[target].append((rule, listing))
+        elif rule.workaround and rule.is_for(setup.versions()) and any(map(rule.names_target, setup.targets)):
+            unmet.append(f"{rule.title} names no case that is sure to fail")
+    for target, claims in groups.items():
+        for number, (rule, listing) in enumerate(claims, 1):
+            outcome = setup.engine.judge_subject(listing.subject, target, [each.subject for _, each in claims[number:]])
+            if not outcome.verdict.is_success:
+                unmet.append(f"{listing.name} with {rule.workaround}: {outcome.verdict} at {outcome.stage}")
+    return unmet
+
+
+@pytest.fixture(scope="module")
+def setup():
+    with Setup(Options(device=DEVICES, config=("default", "O2", "O3"))) as shared:
+        yield shared
+
+
+def test_the_workarounds_of_the_shipped_cases(setup):
+    add_selection_arguments(parser := argparse.ArgumentParser(), "")
+    subjects = defaultdict(list)
+    for listing in find(setup, parser.parse_args([])):
+        if listing.target is setup.targets[0]:
+            subjects[listing.parent].append(listing.subject)
+    assert unmet_claims(setup, SHIPPED_CASES / "known_issues.toml", subjects) == []
+
+
+def test_a_workaround_that_does_not_help_is_found_out(setup, project):
+    rule = '[[issue]]\ncase = "{}"\nworkaround = "{}"\n'
+    rule += 'device = "cpu"\nstage = "numerics"\nverdict = "mismatch"\nreason = "It gives NaN."\n'
+    claims = [("cubed", "power"), ("cube?", "scatter"), ("misspelt", "power")]
+    rules_file = project.write("known_issues.toml", "format = 1\n" + "".join(rule.format(*each) for each in claims))
+    cubed = case(f32["2"].between(-2, -1), 3.0)(lambda x, y: x**y)
+    assert unmet_claims(setup, rules_file, {"mine.py": declared_subjects("cubed", cubed)}) == [
+        "the rule for misspelt on cpu names no case that is sure to fail",
+        "cubed[cpu] with scatter: mismatch at numerics",
+    ]
