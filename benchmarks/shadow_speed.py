@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from benchmarks.shadow_suites import pytest_command
+from benchmarks.shadow_suites import suite_command
 
 MOST = {"capturing alone": 1.25, "warm cache": 2.0}  # times the plain suite
 
@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--compile-cache", help="one that is warm already, in place of the cold run")
     arguments = parser.parse_args()
-    plain = pytest_command([file.resolve() for file in arguments.files], "-k", arguments.k)
+    plain = suite_command([file.resolve() for file in arguments.files], "-k", arguments.k)
     with tempfile.TemporaryDirectory() as folder:
         cache = arguments.compile_cache or f"{folder}/cache"
         shadowed = [*plain, "--shadow", "--device=cpu", f"--results={folder}", f"--compile-cache={cache}"]

@@ -39,7 +39,7 @@ def parts(jax_tests: Path) -> dict[str, tuple[str, list[Path]]]:
     }
 
 
-def pytest_command(files: Sequence[Path], *options: str) -> list[str]:
+def suite_command(files: Sequence[Path], *options: str) -> list[str]:
     """Node ids start at the files' own folder, wherever that is."""
     root = next(folder for folder in files[0].parents if all(file.is_relative_to(folder) for file in files))
     own = ["-q", "--tb=short", "-pno:cacheprovider", "-c/dev/null", f"--rootdir={root}", "--import-mode=importlib"]
@@ -71,9 +71,7 @@ def main() -> None:
     for name, (mode, files) in parts(arguments.jax_tests.resolve()).items():
         if arguments.only is None or name in arguments.only:
             sample = [f"--sample={arguments.sample}"] if arguments.sample else []
-            subprocess.run(
-                pytest_command(files, mode, "--device=cpu", f"--results={arguments.results / name}", *sample)
-            )
+            subprocess.run(suite_command(files, mode, "--device=cpu", f"--results={arguments.results / name}", *sample))
 
     runs = [read_run(folder) for folder in sorted(arguments.results.glob("*/runs/*"))]
     for run in runs:

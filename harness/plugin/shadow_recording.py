@@ -22,7 +22,7 @@ class ShadowRecorder:
         self._state, self._summary = state, ShadowSummary()
         self._live_target: str | None = None
         self._had_failed = False  # a test itself, before --resume
-        self._died: list[str] = []
+        self._unfinished: dict[str, None] = {}  # the tests that have started, in order
 
     @property
     def _recorder(self) -> Recorder:
@@ -52,15 +52,15 @@ class ShadowRecorder:
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[SHADOWED] = sorted(self._state.config.stash[FINISHED])
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_handlecrashitem(self, crashitem: str) -> None:
-        if crashitem not in self._recorder.unreported:  # a case gets a result of its own
-            self._died.append(crashitem)
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if nodeid not in self._recorder.unreported:  # the recorder follows the cases
+            self._unfinished[nodeid] = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if (found := vars(report).pop(SHADOWED, None)) is None:
             return
+        self._unfinished.pop(report.nodeid, None)
         for payload in found["programs"]:
             self._recorder.record(payload)
         self._recorder.writer.append_line(SHADOW_FILE, found["test"])
@@ -88,7 +88,7 @@ class ShadowRecorder:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._state.option.collectonly:
             terminalreporter.section("shadow")
-            died = [f"not judged, because its worker died: {node_id}" for node_id in self._died]
+            cut_short = [f"not judged, because it was interrupted or crashed: {each}" for each in self._unfinished]
             before = ["a test had failed by itself before --resume"] if self._had_failed else []
-            for line in [*self._summary.lines(self._live_target), *died, *before]:
+            for line in [*self._summary.lines(self._live_target), *cut_short, *before]:
                 terminalreporter.line(line)

@@ -81,7 +81,7 @@ class ShadowSummary:
         where = "" if self._is_script else f" in {_counted(counts['tests'], 'test')}"
         lines = [f"{_counted(counts['calls'], 'program')} seen{where}, {len(programs):,} distinct"]
         if self.ran_nothing:
-            lines.append("IREE ran nothing: no JAX program was executed in this process")
+            lines.append("IREE ran nothing: no JAX program came to be judged")
         elif live_target:
             lines.append(f"live: the results came from {live_target}")
         for target, states in self._states.items():

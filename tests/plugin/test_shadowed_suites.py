@@ -355,3 +355,9 @@ def test_resume_keeps_a_test_only_if_its_code_is_unchanged(project, operation, r
     assert "2 programs seen in 2 tests" in resumed.output
     assert sorted(each["case"] for each in killed.results) == ["test_a", "test_b"]
     assert json.loads((killed.folder / "run.json").read_text())["status"] == "finished"
+
+
+def test_a_test_that_is_cut_short_is_named(project):
+    project.write("test_mine.py", "def test_whole(): pass\ndef test_cut(): raise KeyboardInterrupt")
+    run = project.pytest("--shadow", "--device=cpu")
+    assert re.findall(r"interrupted or crashed: (.*)", run.output) == ["test_mine.py::test_cut"]
