@@ -14,6 +14,8 @@ from harness.core.result import Result
 from harness.store.stored import read_run
 
 _TITLES = {"jax": "JAX's primitive harnesses", "stablehlo": "StableHLO's test files"}
+_FAULTS = {"iree": "IREE's fault", "scope": "out of scope", "jax": "reference's fault", None: "unexplained"}
+_COLUMNS = ("pass", "weak pass", "compiled", "skipped", "right results, argument overwritten", *_FAULTS.values())
 
 
 def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> list[str]:
@@ -32,19 +34,24 @@ def _cell(results: Sequence[Result]) -> str:
     return " ".join([*(whole if ran or not whole else [f"({' '.join(whole)})"]), *rest])
 
 
+def _column(result: Result) -> str:
+    if not result.verdict.is_failure:
+        return "weak pass" if result.weak else str(result.verdict)
+    if "overwrote its argument" in result.message:
+        return "right results, argument overwritten"
+    return _FAULTS[result.fault]
+
+
 def _totals(target: str, results: Sequence[Result]) -> list[object]:
-    verdicts = Counter(result.verdict for result in results)
-    faults = Counter(result.fault for result in results if result.verdict.is_failure)
-    good = [verdicts[verdict] for verdict in (Verdict.PASS, Verdict.COMPILED, Verdict.SKIPPED)]
-    return [escape(target), len(results), *good, faults["iree"], faults["scope"], faults["jax"], faults[None]]
+    counts = Counter(map(_column, results))
+    return [escape(target), len(results), *(counts[column] for column in _COLUMNS)]
 
 
 def _section(suite: str, results: Sequence[Result]) -> Iterator[str]:
     targets = {result.target: None for result in results}
     on = {target: [result for result in results if result.target == target] for target in targets}
     yield f"## {_TITLES[suite]}\n"
-    header = ["device", "programs", "pass", "compiled", "skipped", "IREE's fault", "out of scope", "reference's fault"]
-    yield from _table([*header, "unexplained"], (_totals(*each) for each in on.items()))
+    yield from _table(["target", "programs", *_COLUMNS], (_totals(*each) for each in on.items()))
     groups = sorted({result.tags["group"] for result in results})
     cells = (
         [escape(group), *(_cell([r for r in each if r.tags["group"] == group]) for each in on.values())]
@@ -63,6 +70,10 @@ def main() -> None:
     print(
         "A cell lists the dtypes for which every program passed. Bold ones give how many of their programs passed or "
         "compiled. Those in brackets only compiled. Skipped programs are left out, and an empty cell was not tried.\n"
+    )
+    print(
+        "Nothing here ran on a GPU: `vulkan` is Mesa's lavapipe. [Devices](devices.md#what-has-run-on-hardware) has the "
+        "results from an NVIDIA H200, at commit `525b21d`.\n"
     )
     for suite in _TITLES:
         if own := [result for result in results if result.tags["suite"] == suite]:
