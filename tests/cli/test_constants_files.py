@@ -37,7 +37,7 @@ def stored():
     exported = jax.export.export(jax.jit(program))(X, X)
     return {
         "text": exported.mlir_module().encode(),
-        "bytecode": forms.encode(exported.mlir_module(), "bytecode", forms.Origin()),
+        "bytecode": forms.encode(exported.mlir_module(), "bytecode", forms.Provenance()),
         "portable": exported.mlir_module_serialized,
         "exported": bytes(exported.serialize(vjp_order=1)),
     }

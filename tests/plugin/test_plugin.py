@@ -43,7 +43,7 @@ def test_xdist_and_junit(project):
     assert run.verdicts == {"double[vmvx]": "pass", "wrong[n4-vmvx]": "mismatch", "wrong[n5-vmvx]": "mismatch"}
     assert len(list(project.root.glob("out/runs/*"))) == 1
     failure = ElementTree.parse(project.root / "junit.xml").find(".//failure").text
-    script = failure.rpartition("reproduce: sh ")[2]
+    script = failure.rpartition("repeat: sh ")[2].partition("\n")[0]
     assert (project.root / script).is_file()
 
 

@@ -11,7 +11,6 @@ import pytest
 from jax import lax
 
 from harness import case, f32
-from harness.core.outcome import Stage
 from harness.oracle import reference
 from harness.run.engine import Engine
 from harness.run.settings import Settings
@@ -86,7 +85,7 @@ def test_a_failure_in_a_used_worker_is_confirmed_in_a_fresh_one(judge, target, m
 
         def corrupted(method, stage, *args, **kwargs):
             answer = ask(method, stage, *args, **kwargs)
-            return [answer[0] + 1] if stage is Stage.RUN and worker.start() is corrupt else answer
+            return [answer[0] + 1] if method == "call" and worker.start() is corrupt else answer
 
         monkeypatch.setattr(worker, "ask", corrupted)
         outcome = judge(double, "vmvx", engine)
