@@ -30,7 +30,8 @@ def linear(params: Any, name: str, x: Any) -> Any:
 
 
 def norm(params: Any, name: str, x: Any) -> Any:
-    standard = jax.nn.standardize(x.astype(jnp.float32), epsilon=1e-12, algorithm="stable")
+    # JAX's type stub lacks `algorithm`.
+    standard = jax.nn.standardize(x.astype(jnp.float32), epsilon=1e-12, algorithm="stable")  # type: ignore[call-arg]
     return standard.astype(x.dtype) * params[f"{name}.LayerNorm.weight"] + params[f"{name}.LayerNorm.bias"]
 
 
