@@ -12,6 +12,7 @@ from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
 from harness.core.trial import EXPORTED, Arrays, Pattern, Refusal, Trial
+from harness.oracle.ir_patterns import mismatch
 from harness.oracle.oracle import Oracle
 from harness.oracle.reference import Reference
 from harness.run.batches import Batches
@@ -140,8 +141,6 @@ class Engine:
 
 def _check_patterns(patterns: Iterable[Pattern], ir: Mapping[str, str]) -> None:
     for pattern in (each for each in patterns if each.phase in ir):
-        from harness.oracle.ir_patterns import mismatch  # needs the filecheck package
-
         if problem := mismatch(pattern.text, ir[pattern.phase]):
             raise StageError(Verdict.MISMATCH, Stage.IR, f"{pattern.phase}: {problem}", ir[pattern.phase])
 

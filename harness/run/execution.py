@@ -76,7 +76,8 @@ class Execution:
         agreement = self._oracle.compare(self._trial, call, outputs)
         if agreement.problem:
             return Outcome(Verdict.MISMATCH, Stage.NUMERICS, agreement.problem, actual=tuple(outputs))
-        if overwritten := tuple(each for each in changed if each not in self._oracle.donated(self._trial, call)):
+        donated = self._oracle.donated(self._trial, call) if changed else ()
+        if overwritten := tuple(each for each in changed if each not in donated):
             return Outcome(Verdict.MISMATCH, Stage.NUMERICS, _overwriting(call, overwritten), overwritten=overwritten)
         evidence = list(evidence_of(call, self._oracle.expected(self._trial, call), agreement))
         self._evidence += evidence

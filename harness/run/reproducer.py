@@ -8,6 +8,7 @@ from harness.core.failure import Conditions, Failure
 from harness.core.outcome import Outcome, Stage
 from harness.core.target import Target
 from harness.core.trial import Trial
+from harness.oracle.ir_patterns import check_file
 from harness.run.engine import Engine
 from harness.run.workarounds import as_compiled
 from harness.sources.subject import Subject
@@ -37,8 +38,6 @@ def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> d
         failure = replace(failure, trial=trial, conditions=conditions)
     manifest, files = failure_files(failure)
     if failure.outcome.stage is Stage.IR:
-        from harness.oracle.ir_patterns import check_file  # needs the filecheck package
-
         patterns = tuple(replace(each, text=check_file(each.text)) for each in failure.trial.patterns)
         failure = replace(failure, trial=replace(failure.trial, patterns=patterns))
     script = engine.backends.of(failure.conditions.target).script(failure, manifest["calls"])

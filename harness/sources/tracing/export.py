@@ -96,8 +96,9 @@ def export_as_bound(binding: Binding, sizes: Mapping[str, Any], donated: Sequenc
         exported = plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: exporter(*abstract))
         located = plain_text = plain.mlir_module()
         _refuse_real_sharding(max(plain.nr_devices, device_count(plain_text) if is_sharded(plain_text) else 1))
-        if routines := sorted(name for name in _custom_calls(plain_text) if name.startswith("lapack_")):
-            exported = _without_lapack(jitted, abstract, _custom_calls(plain_text)) or plain
+        plain_calls = _custom_calls(plain_text)
+        if routines := sorted(name for name in plain_calls if name.startswith("lapack_")):
+            exported = _without_lapack(jitted, abstract, plain_calls) or plain
     if exported is not plain:
         differences.append(f"calls LAPACK ({', '.join(routines)})")
         located = with_donation(exported.mlir_module(), donated or ())
