@@ -6,7 +6,6 @@ A swap is caught if pytest exits with 1, and a program that had passed is red in
 """
 
 import argparse
-import json
 import random
 import re
 import subprocess
@@ -20,6 +19,7 @@ from pathlib import Path
 from benchmarks.wrappers import faulty_compiler
 from harness.core.outcome import Verdict
 from harness.core.result import Result
+from harness.store.stored import read_run
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,7 @@ class Study:
         files = list(self.folder.glob(f"{name}/runs/*/results.jsonl"))
         if not files:
             sys.exit(done.stdout + done.stderr)
-        results = [Result.from_json(json.loads(line)) for line in files[0].read_text().splitlines()]
-        return done.returncode, {result.id: result for result in results}
+        return done.returncode, {result.id: result for result in read_run(files[0].parent).results}
 
     def passing_programs(self, ops: Sequence[str]) -> dict[str, dict[Cell, list[str]]]:
         """For each op, a few programs of each suite that use it, and pass on each device with the real compiler."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from harness.core.markdown import escape, table
 from harness.core.outcome import Verdict
 from harness.core.result import Result
+from harness.oracle.worsening import overwrote_argument
 from harness.store.stored import read_run
 
 _TITLES = {"jax": "JAX's primitive harnesses", "stablehlo": "StableHLO's test files"}
@@ -37,7 +38,7 @@ def _cell(results: Sequence[Result]) -> str:
 def _column(result: Result) -> str:
     if not result.verdict.is_failure:
         return "weak pass" if result.weak else str(result.verdict)
-    if "overwrote its argument" in result.message:
+    if overwrote_argument(result):
         return "right results, argument overwritten"
     return _FAULTS[result.fault]
 
@@ -72,8 +73,8 @@ def main() -> None:
         "compiled. Those in brackets only compiled. Skipped programs are left out, and an empty cell was not tried.\n"
     )
     print(
-        "Nothing here ran on a GPU: `vulkan` is Mesa's lavapipe. [Devices](devices.md#what-has-run-on-hardware) has the "
-        "results from an NVIDIA H200, at commit `525b21d`.\n"
+        "Nothing here ran on a GPU: `vulkan` is Mesa's lavapipe. [Devices](devices.md#what-has-run-on-hardware) has "
+        "the results from an NVIDIA H200, at commit `525b21d`.\n"
     )
     for suite in _TITLES:
         if own := [result for result in results if result.tags["suite"] == suite]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.cli.shared_options import tell
 from harness.core.errors import UsageError
 from harness.report import build_site
-from harness.report.failure_text import failure_text, fixed_text
+from harness.report.failure_text import failure_text
 from harness.report.shadow_summary import ShadowSummary
 from harness.run.options import RUN_OPTIONS, Options, add_run_options
 from harness.run.setup import Setup
@@ -55,8 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     for result in (each for each in results if each.is_red):
         folder = writer.folder / (result.failure or "")
-        text = failure_text(result, _shown(folder, start), (folder / "run.sh").is_file())
-        tell(fixed_text(result) if result.fixed else text)
+        tell(failure_text(result, _shown(folder, start), (folder / "run.sh").is_file()))
     summary = ShadowSummary(is_script=True)
     summary.add(record, results)
     tell("\n".join([*summary.lines(live_target.name if live_target else None), *filter(None, [ending])]))

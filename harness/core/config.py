@@ -53,6 +53,14 @@ def target_name(device: str, config: str) -> str:
     return device if config == DEFAULT_CONFIG else f"{device}+{config}"
 
 
+def without_target(node_id: str, target: str) -> str:
+    """conv[n77] for conv[n77-cpu+O2]."""
+    for ending, replacement in ((f"[{target}]", ""), (f"-{target}]", "]")):
+        if node_id.endswith(ending):
+            return node_id.removesuffix(ending) + replacement
+    return node_id
+
+
 def parse_configs(texts: Iterable[str], table: Mapping[str, Config]) -> list[Config]:
     """Reads names such as "default, o2+mine" into rows, without repeats."""
     by_name = {name.lower(): config for name, config in table.items()}

@@ -1,6 +1,7 @@
 """How a function carries its declaration. The plugin looks for this in every test module, so it stays light."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -30,3 +31,8 @@ def undeclared(function: Callable[..., Any]) -> Callable[..., Any]:
     while getattr(getattr(function, "__code__", None), "co_filename", None) == __file__:
         function = vars(function)["__wrapped__"]
     return function
+
+
+def declarations_of(obj: object) -> Any:
+    """Also those that a decorator above @case has copied, as jax.jit does. It runs none of the object's code."""
+    return inspect.getattr_static(obj, DECLARATIONS, ()) if callable(obj) else ()

@@ -19,10 +19,25 @@ def _set_argument_attributes(function: Any, attributes: list[dict[str, Any]]) ->
     function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in attributes])
 
 
+def donated_positions(function: Any) -> tuple[int, ...]:
+    return tuple(at for at, each in enumerate(_argument_attributes(function)) if ALIAS in each or DONOR in each)
+
+
 def donated_arguments(text: str, function: str = "main") -> tuple[int, ...]:
     with mlir.parsed(text, may_grow=False) as module:
-        attributes = _argument_attributes(mlir.functions(module)[function])
-        return tuple(position for position, each in enumerate(attributes) if ALIAS in each or DONOR in each)
+        return donated_positions(mlir.functions(module)[function])
+
+
+def unpair(function: Any) -> bool:
+    """Donates each paired argument to no result in particular. Says whether there was one."""
+    attributes = _argument_attributes(function)
+    paired = [each for each in attributes if ALIAS in each]
+    for each in paired:
+        del each[ALIAS]
+        each[DONOR] = mlir.bindings(function).BoolAttr.get(True)
+    if paired:
+        _set_argument_attributes(function, attributes)
+    return bool(paired)
 
 
 def donate(module: Any, positions: Collection[int]) -> None:

@@ -162,6 +162,17 @@ def expand_chlo(module: Any) -> None:
     passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
 
 
+def is_public(function: Any) -> bool:
+    return "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
+
+
+def replace_op(operation: Any, values: Iterable[Any]) -> None:
+    """Erases it, and has the users of its results read these values."""
+    for result, value in zip(operation.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    operation.erase()
+
+
 def defining_op(value: Any) -> Any:
     """None for a block's argument."""
     return getattr(value.owner, "operation", None)

@@ -35,10 +35,10 @@ def remove_sharding(module: Any) -> None:
         if operation.name == "sdy.manual_computation":
             edits.replace_with_block(operation, operation.regions[0].blocks[0])
         elif _is_identity(operation):
-            _replace(operation, list(operation.operands))
+            mlir.replace_op(operation, list(operation.operands))
         elif operation.name in _DEVICE_NUMBERS:
             with mlir.ir.InsertionPoint(operation):
-                _replace(operation, [mlir.emit_constant(np.zeros((), np.uint32))])
+                mlir.replace_op(operation, [mlir.emit_constant(np.zeros((), np.uint32))])
         elif operation.name in ("sdy.mesh", "sdy.sharding_group"):
             operation.erase()
         else:
@@ -49,12 +49,6 @@ def _is_identity(operation: Any) -> bool:
     if operation.name == "stablehlo.collective_permute":  # with no pair of devices it gives zeros
         return len(operation.attributes["source_target_pairs"]) > 0
     return operation.name in _IDENTITIES or mlir.custom_call_target(operation) == "Sharding"
-
-
-def _replace(operation: Any, values: list[Any]) -> None:
-    for result, value in zip(operation.results, values, strict=True):
-        result.replace_all_uses_with(value)
-    operation.erase()
 
 
 def _remove_attributes(operation: Any) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from harness.core.config import without_target
 from harness.core.target import Target
 
 _SUITE = re.compile(r"suite-([a-z]+)(-\d+)?")
@@ -23,7 +24,7 @@ class CaseOnTarget:
     @cached_property
     def variant(self) -> str:
         """conv[n77]"""
-        return re.sub(rf"(\[?)-?{re.escape(self.target.name)}\]$", lambda end: "" if end[1] else "]", self._item)
+        return without_target(self._item, self.target.name)
 
     @property
     def _item(self) -> str:

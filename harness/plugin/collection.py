@@ -1,6 +1,5 @@
 """Finds case files, and the cases in them."""
 
-import inspect
 from collections.abc import Generator, Iterable
 from pathlib import Path
 from types import ModuleType
@@ -8,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from harness.core.declaration import DECLARATIONS
+from harness.core.declaration import declarations_of
 from harness.plugin.items import BrokenItem, CaseItem
 from harness.plugin.startup import lasting_objects
 from harness.plugin.state import STATE, usage_errors
@@ -96,7 +95,7 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
-    if not (callable(obj) and inspect.getattr_static(obj, DECLARATIONS, None)):
+    if not declarations_of(obj):
         return None
     from harness.sources.declared import declared_subjects, is_declared_here
 

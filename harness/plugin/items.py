@@ -14,7 +14,7 @@ from harness.core.result import Result
 from harness.core.target import Target
 from harness.plugin.lookahead import upcoming_items
 from harness.plugin.state import STATE
-from harness.report.failure_text import failure_text, fixed_text
+from harness.report.failure_text import failure_text
 
 if TYPE_CHECKING:
     from harness.oracle.known_issues import CaseRules
@@ -47,13 +47,11 @@ class RecordedItem(pytest.Item):
     def conclude(self, result: Result) -> None:
         """Records the result, and ends the test as its verdict demands."""
         self.result = result
-        if result.fixed:
-            raise RedVerdict(fixed_text(result))
-        if result.verdict.is_failure:
-            if result.known:
-                pytest.xfail(f"known {result.verdict} at {result.stage}: {result.reason}")
+        if result.is_red:
             folder = result.failure and self.state.shown(self.state.run_folder / result.failure)
             raise RedVerdict(failure_text(result, folder, "run.sh" in self.files))
+        if result.verdict.is_failure:
+            pytest.xfail(f"known {result.verdict} at {result.stage}: {result.reason}")
         if result.verdict is not Verdict.PASS:
             pytest.skip(result.message)
 

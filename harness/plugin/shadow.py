@@ -14,7 +14,7 @@ from harness.core.result import Result
 from harness.plugin.items import RecordedItem
 from harness.plugin.shadow_recording import FINISHED, ONLY_ITS_PROGRAMS_FAILED, SHADOWED, ShadowRecorder
 from harness.plugin.state import RunState, usage_errors
-from harness.report.failure_text import failure_text, fixed_text
+from harness.report.failure_text import failure_text
 from harness.run.shadow import Caller, Shadow, Stopped
 from harness.sources.shadow.user_files import UserFiles
 
@@ -109,7 +109,5 @@ class Shadowing:
             report.outcome = "failed"
 
     def _text(self, result: Result) -> str:
-        if result.fixed:
-            return fixed_text(result)
         folder = result.failure and self._state.shown(self._state.run_folder / result.failure)
         return failure_text(result, folder, "run.sh" in self._files.get(result.failure or "", {}))

@@ -8,6 +8,8 @@ from harness.core.result import Result
 
 def failure_text(result: Result, folder: str | None, has_script: bool) -> str:
     """The cause and the user's own lines come first, then the backend's words, then what to do."""
+    if result.fixed:
+        return _fixed_text(result)
     lines = [f"{result.id}  {result.verdict} at {result.stage}", *filter(None, [result.cause]), *result.place]
     lines += [*result.message.splitlines(), *result.hints]
     if folder and has_script:
@@ -19,7 +21,7 @@ def failure_text(result: Result, folder: str | None, has_script: bool) -> str:
     return "\n  ".join(lines)
 
 
-def fixed_text(result: Result) -> str:
+def _fixed_text(result: Result) -> str:
     return (
         f"{result.id}  fixed\n  a known issue says that this fails, and it no longer does: {result.reason}\n"
         "  remove the rule, or narrow its cases, devices or versions"

@@ -3,16 +3,9 @@
 import re
 
 from harness.core.benchmark import Series
+from harness.core.config import without_target
 
 _DIGITS = re.compile(r"\d+")
-
-
-def without_target(node_id: str, target: str) -> str:
-    """conv[n77] for conv[n77-cpu+O2]."""
-    for ending, replacement in ((f"[{target}]", ""), (f"-{target}]", "]")):
-        if node_id.endswith(ending):
-            return node_id.removesuffix(ending) + replacement
-    return node_id
 
 
 def without_file(name: str) -> str:

@@ -6,17 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from harness.core.config import DEFAULT_CONFIG
+from harness.core.config import DEFAULT_CONFIG, WORKAROUNDS, without_target
 from harness.core.outcome import Verdict
 from harness.core.result import Result
 from harness.oracle.worsening import Worsening, state_of
-from harness.report.names import in_natural_order, without_target
+from harness.report.names import in_natural_order
 from harness.report.summaries import ListedCase, signature_of
 
 MARGIN_EDGES = (0.0, 0.01, 0.1, 0.25, 0.5, 0.75)
 MARGIN_TITLES = ("exact", "up to 1%", "up to 10%", "up to 25%", "up to 50%", "up to 75%", "over 75%")
 _URGENCY = {"pass": 5, "compiled": 5, "skipped": 4, "weak": 3, "known": 2, "unconfirmed": 1}  # red states come first
-_WORKAROUNDS = "workarounds"
 
 
 @dataclass
@@ -139,7 +138,7 @@ def needless_rewrites(results: Sequence[Result]) -> dict[str, int]:
 def _without_rewrites(config: str) -> str:
     """O2 for O2+workarounds. A user's config with rewrites of its own is set against the default."""
     parts = config.split("+")
-    rest = [part for part in parts if part != _WORKAROUNDS] if _WORKAROUNDS in parts else []
+    rest = [part for part in parts if part != WORKAROUNDS] if WORKAROUNDS in parts else []
     return "+".join(rest) or DEFAULT_CONFIG
 
 

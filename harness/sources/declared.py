@@ -1,6 +1,5 @@
 """The subjects that a module's functions declare with @case and @scenario."""
 
-import inspect
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -8,14 +7,9 @@ from types import ModuleType
 from typing import Any
 
 from harness.core.case import Case
-from harness.core.declaration import DECLARATIONS
+from harness.core.declaration import declarations_of
 from harness.sources.helpers import HELPERS
 from harness.sources.subject import Subject
-
-
-def declarations_of(obj: object) -> Any:
-    """Also those that a decorator above @case has copied, as jax.jit does. It runs none of the object's code."""
-    return inspect.getattr_static(obj, DECLARATIONS, ()) if callable(obj) else ()
 
 
 def is_declared_here(module: ModuleType, name: str, obj: object) -> bool:

@@ -56,6 +56,14 @@ def to_host(device: Any, view: Any) -> np.ndarray:
     return unpacked(staging_for(device).read(view.get_buffer(), size), dtype, view.shape)
 
 
+def copy_buffer(device: Any, source: Any, target: Any) -> None:
+    """Returns when the device is done."""
+    semaphore = device.create_semaphore(0)
+    copied = rt.HalFence.create_at(semaphore, 1)
+    device.queue_copy(source, target, rt.HalFence.create_at(semaphore, 0), copied)
+    copied.wait()
+
+
 class Staging:
     """Host memory that a device copies into: its own may not be mappable, and the runtime's to_host fails on Vulkan."""
 
@@ -73,10 +81,7 @@ class Staging:
             staging = self._allocate(length)
             if length <= _LARGEST_KEPT_STAGING:
                 self.buffer = staging
-        semaphore = self._device.create_semaphore(0)
-        copied = rt.HalFence.create_at(semaphore, 1)
-        self._device.queue_copy(source, staging, rt.HalFence.create_at(semaphore, 0), copied)
-        copied.wait()
+        copy_buffer(self._device, source, staging)
         return staging.map().asarray([size], np.dtype(np.uint8)).copy()
 
     def _allocate(self, length: int) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
-from harness.backends.iree.buffers import to_device
+from harness.backends.iree.buffers import copy_buffer, to_device
 
 _MOST_KEPT_BYTES = 2**28
 
@@ -35,8 +35,5 @@ class Leftovers:
         while self._views:
             buffer = self._views.pop().get_buffer()
             zeros = to_device(self._device, np.zeros(buffer.byte_length(), np.uint8))
-            semaphore = self._device.create_semaphore(0)
-            wiped = rt.HalFence.create_at(semaphore, 1)
             with contextlib.suppress(RuntimeError, ValueError):  # a constant cannot be written, and is not reused
-                self._device.queue_copy(zeros.get_buffer(), buffer, rt.HalFence.create_at(semaphore, 0), wiped)
-                wiped.wait()
+                copy_buffer(self._device, zeros.get_buffer(), buffer)

@@ -149,10 +149,6 @@ def callee(call: Any) -> Any:
     return function_body(call, call.attributes["callee"].value)
 
 
-def is_public(function: Any) -> bool:
-    return "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
-
-
 def function_body(user: Any, name: str) -> Any:
     """The region of a function that an operation names."""
     module = user.operation

@@ -38,9 +38,7 @@ def replace_with_jax(
             callees[form] = merge_mlir_modules(module, name, _exported(implementation, operands, results))
         with ir.InsertionPoint(operation), operation.location:
             call = func.CallOp([value.type for value in operation.results], callees[form], list(operation.operands))
-        for old, new in zip(operation.results, call.results, strict=True):
-            old.replace_all_uses_with(new)
-        operation.erase()
+        mlir.replace_op(operation, call.results)
     return bool(callees)
 
 

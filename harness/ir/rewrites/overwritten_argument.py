@@ -10,13 +10,13 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir import mlir
+from harness.ir.donation import donated_positions
 from harness.ir.rewrites import _edit
 from harness.ir.rewrites._ranges import known_value
 from harness.ir.rewrites._tensor import Tensor, boolean
 
 MARKS = ("stablehlo.dynamic_update_slice", "stablehlo.scatter")
 
-_DONATED = ("tf.aliasing_output", "jax.buffer_donor")
 # Ops whose result may be their first operand's buffer, once the compiler has simplified them.
 _VIEWS = {
     *("stablehlo.reshape", "stablehlo.dynamic_reshape", "tensor.reshape", "stablehlo.transpose"),
@@ -27,7 +27,7 @@ _FOLDABLE = {f"stablehlo.{name}" for name in ("add", "subtract", "multiply", "di
 
 
 def rewrite(module: Any) -> bool:
-    public = filter(_edit.is_public, mlir.functions(module).values())
+    public = filter(mlir.is_public, mlir.functions(module).values())
     overwritten = [each for function in public for each in _lent_arguments(function) if _may_be_overwritten(each)]
     for argument in overwritten:
         _copy(argument)
@@ -35,10 +35,9 @@ def rewrite(module: Any) -> bool:
 
 
 def _lent_arguments(function: Any) -> Iterator[Any]:
-    named = mlir.attributes(function)
+    donated = donated_positions(function)
     for position, argument in enumerate(mlir.entry_block(function).arguments):
-        is_donated = "arg_attrs" in named and any(mark in named["arg_attrs"][position] for mark in _DONATED)
-        if isinstance(argument.type, ir.RankedTensorType) and not is_donated:
+        if isinstance(argument.type, ir.RankedTensorType) and position not in donated:
             yield argument
 
 

@@ -15,7 +15,7 @@ MARKS = ("xf16>", "<f16>")
 def flags(module: Any, device: Device) -> tuple[str, ...]:
     if not any(flag.endswith("=vmvx") for flag in device.flags):
         return ()
-    public = [mlir.function_type(each) for each in mlir.functions(module).values() if _edit.is_public(each)]
+    public = [mlir.function_type(each) for each in mlir.functions(module).values() if mlir.is_public(each)]
     fixed = [each for signature in public for each in (*signature.inputs, *signature.results)]
     for bitcast in _edit.find(module, ["stablehlo.bitcast_convert"]):
         fixed += [bitcast.operands[0].type, bitcast.result.type]

@@ -23,6 +23,7 @@ from harness.core import dtypes
 from harness.core.errors import StageError, UsageError
 from harness.core.outcome import Stage, Verdict
 from harness.core.trial import Arrays
+from harness.sources.tracing.skeleton import is_key, without_key_type
 
 
 def _changed(what: object) -> UsageError:
@@ -108,7 +109,7 @@ class Program:
             given = dict(zip(self._inputs, arrays, strict=True))
             arguments = [_as_typed(given.get(position), aval) for position, aval in enumerate(jaxpr.in_avals)]
             results = core.eval_jaxpr(jaxpr, constants, *arguments)
-            return [_as_data(results[position]) for position in self._outputs]
+            return [without_key_type(results[position]) for position in self._outputs]
 
         donated = [number for number, position in enumerate(self._inputs) if self._lowered.donated[position]]
         return jax.jit(program, donate_argnums=donated) if donated else program
@@ -128,13 +129,13 @@ class Program:
         replaced = list(results)
         with jax.transfer_guard("allow"):
             for position, value in zip(self._outputs, values, strict=True):
-                old = _as_data(results[position])
+                old = without_key_type(results[position])
                 if (value.dtype, value.shape) != (old.dtype, old.shape):
                     given, wanted = (dtypes.describe(each.dtype, each.shape) for each in (value, old))
                     raise StageError(Verdict.MISMATCH, Stage.RUN, f"the device returned {given} for {wanted}")
                 devices = list(old.sharding.device_set)
                 new = pxla.batched_device_put(old.aval, old.sharding, [value], devices, old.committed, enable_x64=True)
-                replaced[position] = _as_typed(new, results[position].aval) if _is_key(results[position]) else new
+                replaced[position] = _as_typed(new, results[position].aval) if is_key(results[position]) else new
         return replaced
 
 
@@ -166,14 +167,6 @@ def unnoticed() -> Iterator[None]:
         yield
 
 
-def _is_key(value: Any) -> bool:
-    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-
-
-def _as_data(value: Any) -> Any:
-    return jax.random.key_data(value) if _is_key(value) else value
-
-
 def _is_deleted(value: Any) -> bool:
     return isinstance(value, jax.Array) and value.is_deleted()
 
@@ -182,13 +175,13 @@ def _on_host(argument: Any, aval: Any) -> np.ndarray:
     """JAX itself refuses an argument that was deleted, unless the program has no use for it."""
     if _is_deleted(argument):
         return np.zeros(aval.shape, aval.dtype)
-    return np.array(_as_data(argument), aval.dtype, order="C")
+    return np.array(without_key_type(argument), aval.dtype, order="C")
 
 
 def _as_typed(data: Any, aval: Any) -> Any:
     if data is None:
         return np.zeros(aval.shape, jax.dtypes.float0)
-    if _is_key(aval):
+    if is_key(aval):
         return jax.random.wrap_key_data(data, impl=aval.dtype._impl)
     return lax._convert_element_type(data, aval.dtype, weak_type=True) if aval.weak_type else data
 

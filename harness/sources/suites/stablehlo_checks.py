@@ -102,7 +102,7 @@ def _lift(module: Any) -> Lifted:
     ir, functions = mlir.bindings(module), mlir.functions(module)
     if not functions and not foreign_dialects(module):
         raise UsageError("the module is empty: it has no function")
-    public = {name: name for name, function in functions.items() if _is_public(function)}
+    public = {name: name for name, function in functions.items() if mlir.is_public(function)}
     if "main" not in functions and len(only := public or functions) == 1:
         public = {"main": next(iter(only))}
         ir.SymbolTable.set_symbol_name(functions[public["main"]], "main")
@@ -137,10 +137,6 @@ def _lift(module: Any) -> Lifted:
     mlir.refresh_function_type(main)
     mlir.drop_dead_functions(module)
     return Lifted(mlir.to_text(module), tuple(inputs), expected, tuple(kind for _, kind in checks))
-
-
-def _is_public(function: Any) -> bool:
-    return "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
 
 
 def _erase_users(value: Any) -> None:

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from harness.core.case import Case
+from harness.core.declaration import declarations_of
 from harness.core.errors import UsageError, unknown_name
 from harness.core.spec import Spec
 from harness.sources.case_files import SHIPPED_CASES, import_case_file, import_problem
 from harness.sources.cases import case_subjects
-from harness.sources.declared import declarations_of
 from harness.sources.subject import Subject
 from harness.sources.tracing.binding import match_parameters
 
