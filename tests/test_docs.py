@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+DECLARED = re.compile(r'add_argument\(\s*"(--[a-z-]+)"')
 
 
 def examples(page):
@@ -16,10 +17,11 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(project, page):
-    """A page's Python blocks are one script. The cases that it declares must pass too."""
+    """A page's Python blocks are one script. The cases that it declares must pass too, under the config that it names."""
     script = project.write("example.py", examples(page))
     if re.search(r"^@(case|scenario)", script.read_text(), re.MULTILINE):
-        run = project.pytest("example.py", "--device", "cpu")
+        configs = re.findall(r"^pytest cases/\w+\.py (--config workarounds)$", page.read_text(), re.MULTILINE)
+        run = project.pytest("example.py", "--device", "cpu", *" ".join(configs[:1]).split())
     else:
         run = project.run(sys.executable, "example.py")
     assert run.status == 0, run.output
@@ -41,6 +43,7 @@ def test_every_option_that_the_docs_name_exists(project):
     helps = [project.harness(command, "--help") for command in commands]
     helps += [project.harness("constants", action, "--help") for action in ("list", "set")]
     offered = set(re.findall(r"--[a-z-]+", "".join(each.output for each in [*helps, project.pytest("--help")])))
+    offered |= {each for script in ROOT.glob("benchmarks/*.py") for each in DECLARED.findall(script.read_text())}
     of_other_tools = re.compile(r"--(iree-.*|module|function|parameters|input)")
     named = {option for page in PAGES for option in re.findall(r"--[a-z][a-z-]*", page.read_text())}
     assert {option for option in named - offered if not of_other_tools.fullmatch(option)} == set()

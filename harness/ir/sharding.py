@@ -16,9 +16,17 @@ _DEVICE_NUMBERS = ("stablehlo.partition_id", "stablehlo.replica_id")
 _ATTRIBUTES = ("sdy.sharding", "sdy.sharding_rule", "mhlo.sharding")
 
 
-def is_sharded(text: str) -> bool:
-    """A call to LAPACK says how it could be sharded, whether or not it is."""
-    return text.count("sdy.") > text.count("sdy.sharding_rule") or "@Sharding" in text
+def may_be_sharded(text: str) -> bool:
+    """Spares most modules a parse."""
+    return "sdy." in text or "@Sharding" in text
+
+
+def is_sharded(module: Any) -> bool:
+    """A call to LAPACK has a rule for how it could be sharded, whether or not it is, so that does not count."""
+    return any(
+        operation.name.startswith("sdy.") or mlir.custom_call_target(operation) == "Sharding"
+        for operation in mlir.walk(module.operation)
+    )
 
 
 def device_count(text: str) -> int:

@@ -33,7 +33,7 @@ def test_what_the_table_hides_is_counted_apart():
         ([], 0, True),
         (["--require-device"], 4, True),
         (["--require-device", "-n1"], 4, True),
-        (["--require-device", "--shadow"], 0, False),
+        (["--require-device", "--shadow"], 4, False),
     ],
 )
 def test_a_run_that_names_a_device_and_finds_no_case_says_so(project, more, status, is_told):

@@ -67,8 +67,8 @@ def _export(file: Path, context: Context) -> Draft:
     trial = Trial(lifted.module, ambiguity=Ambiguity.SKIP, needs_elements=True)
     if lifted.expected:
         return Draft(trial, lambda: [_stated_call(lifted)])
-    if "sdy." in trial.module:
-        trial = replace(trial, module=_on_one_device(trial.module), caveat=_UNSHARDED)
+    if sharding.may_be_sharded(trial.module):
+        trial = _on_one_device(trial)
     return _with_entry_points(file, trial, lifted.entry_points, context)
 
 
@@ -77,12 +77,13 @@ def _stated_call(lifted: Lifted) -> Call:
     return replace(call, allowed=call.stated) if mlir.is_quantized(lifted.module) else call  # XLA cannot run it
 
 
-def _on_one_device(text: str) -> str:
-    if (count := sharding.device_count(text)) > 1:
+def _on_one_device(trial: Trial) -> Trial:
+    if (count := sharding.device_count(trial.module)) > 1:
         raise UsageError(f"the program is sharded over {count} devices, and runs on one; export it for one")
-    with mlir.parsed(text) as module:
+    with mlir.parsed(trial.module) as module:
+        caveat = _UNSHARDED if sharding.is_sharded(module) else None
         sharding.remove_sharding(module)
-        return mlir.to_text(module)
+        return replace(trial, module=mlir.to_text(module), caveat=caveat)
 
 
 def _with_entry_points(file: Path, trial: Trial, entry_points: dict[str, str], context: Context) -> Draft:

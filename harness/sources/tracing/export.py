@@ -13,7 +13,7 @@ from harness.core.errors import UsageError
 from harness.core.inputs import input_sets
 from harness.ir import constants, mlir
 from harness.ir.donation import with_donation
-from harness.ir.sharding import device_count, is_sharded, remove_sharding
+from harness.ir.sharding import device_count, is_sharded, may_be_sharded, remove_sharding
 from harness.sources.subject import Plain
 from harness.sources.tracing.binding import Binding, how_to_declare
 from harness.sources.tracing.callbacks import callback_refusal
@@ -42,7 +42,7 @@ class Export:
     located: str
     donated: tuple[int, ...] = ()
     caveat: str | None = None  # how its ops differ from those of a plain jax.export
-    plain: str | None = None  # the module with those other ops
+    plain: str | None = None  # the module of a plain jax.export, where that is another
 
 
 def symbolic_sizes(names: Sequence[str], constraints: Sequence[str], fixed: Mapping[str, int]) -> dict[str, Any]:
@@ -95,16 +95,18 @@ def export_as_bound(binding: Binding, sizes: Mapping[str, Any], donated: Sequenc
             jitted = _jitted(binding, donated) if donated else jitted
         exported = plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: exporter(*abstract))
         located = plain_text = plain.mlir_module()
-        _refuse_real_sharding(max(plain.nr_devices, device_count(plain_text) if is_sharded(plain_text) else 1))
+        _refuse_real_sharding(max(plain.nr_devices, device_count(plain_text) if may_be_sharded(plain_text) else 1))
         plain_calls = _custom_calls(plain_text)
         if routines := sorted(name for name in plain_calls if name.startswith("lapack_")):
             exported = _without_lapack(jitted, abstract, plain_calls) or plain
-    if exported is not plain:
+    other_plain = None if exported is plain else plain_text
+    if other_plain:
         differences.append(f"calls LAPACK ({', '.join(routines)})")
         located = with_donation(exported.mlir_module(), donated or ())
     with mlir.parsed(located, may_grow=False) as module:
-        if is_sharded(located):
-            differences.append("has sharding ops")
+        if may_be_sharded(located):
+            differences += ["has sharding ops"] if is_sharded(module) else []
+            other_plain = plain_text
             remove_sharding(module)
             located = mlir.to_text(module, locations=True)
         if COMPOSITE.encode() in exported.mlir_module_serialized:
@@ -112,7 +114,7 @@ def export_as_bound(binding: Binding, sizes: Mapping[str, Any], donated: Sequenc
         constants.keep_function_names(module)
         text = mlir.to_text(module)
     caveat = _CAVEAT.format(" and ".join(differences)) if differences else None
-    return Export(binding, text, exported.out_tree, located, tuple(donated or ()), caveat, caveat and plain_text)
+    return Export(binding, text, exported.out_tree, located, tuple(donated or ()), caveat, other_plain)
 
 
 def plain_export(exported: Export, sizes: Mapping[str, Any]) -> Plain:
@@ -177,7 +179,7 @@ def lower_for_cpu(binding: Binding, sizes: Mapping[str, Any], locations: bool = 
     with binding.precision():
         lowered = _jitted(binding).trace(*binding.abstract(sizes)).lower(lowering_platforms=("cpu",))
     text = str(lowered.as_text(debug_info=locations))
-    if not is_sharded(text):
+    if not may_be_sharded(text):
         return text
     with mlir.parsed(text) as module:
         remove_sharding(module)

@@ -142,7 +142,7 @@ def test_a_failure_that_has_gone_is_refused(failed, project, command):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"reference": np.cos}, "IREE agrees with XLA"),
+        ({"reference": np.cos}, "the device agrees with XLA"),
         ({"ir": {"stablehlo": "CHECK: cosine"}}, "failed IR pattern"),
         ({"reference": lambda x: 1 / 0}, "at the reference stage"),
     ],
