@@ -17,7 +17,7 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(project, page):
-    """A page's Python blocks are one script. The cases that it declares must pass too, under the config that it names."""
+    """A page's Python blocks are one script. Its cases must pass too, under the config that it names."""
     script = project.write("example.py", examples(page))
     if re.search(r"^@(case|scenario)", script.read_text(), re.MULTILINE):
         configs = re.findall(r"^pytest cases/\w+\.py (--config workarounds)$", page.read_text(), re.MULTILINE)

@@ -11,6 +11,9 @@ from harness.core.signature import normalise
 if TYPE_CHECKING:
     from harness.core.trial import Trial
 
+# Unlike the message for wrong results, so that no rule covers both.
+OVERWROTE = "the results are right, but the call overwrote its argument, which was not donated"
+
 
 class Verdict(StrEnum):
     PASS = "pass"
@@ -89,6 +92,10 @@ class Outcome:
     def has_agreed(self) -> bool:
         """Whether the outputs were within their bounds: a pass, or a skip for want of evidence."""
         return self.resolution is not None
+
+    @property
+    def has_no_wrong_result(self) -> bool:
+        return self.verdict.is_success or self.has_agreed or bool(self.overwritten)
 
     @property
     def signature(self) -> str:

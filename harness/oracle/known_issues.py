@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase, translate
 from typing import Any, NamedTuple
 
 from harness.core.config import DEFAULT_CONFIG
-from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.outcome import OVERWROTE, Outcome, Stage, Verdict
 from harness.core.result import Result
 from harness.core.target import Target
 
@@ -132,7 +132,10 @@ class CaseRules:
 
     @property
     def expects_failure(self) -> bool:
-        return any(rule.strict for rule in self.rules) or bool(self.rules and self.listed)
+        """Other than an overwritten argument, beside results that are right."""
+        milder = {rule.key for rule in self.rules if rule.message and re.search(rule.message, OVERWROTE)}
+        rules = [rule for rule in self.rules if rule.key not in milder]
+        return any(rule.strict for rule in rules) or bool(rules and {each.rule for each in self.listed} - milder)
 
     def applied(self, result: Result) -> Result:
         """The result, marked as known or fixed if the rules and the lists say so."""

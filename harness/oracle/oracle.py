@@ -58,6 +58,9 @@ class Oracle:
             return measured
         return [_at_least(stated, ours) for stated, ours in zip(call.stated, measured, strict=True)]
 
+    def was_measured(self, call: Call) -> bool:
+        return "bounds" in self._answers.get(call.history[0] if call.history else call, ())
+
     def donated(self, trial: Trial, call: Call) -> tuple[int, ...]:
         if call.donated is not None or not ("tf.aliasing_output" in trial.module or "buffer_donor" in trial.module):
             return call.donated or ()

@@ -58,9 +58,9 @@ class Engine:
             _check_patterns(patterns, {EXPORTED: trial.module})
             compiled = as_compiled(trial, target)
 
-            # Only a success counts from a batch. Whatever fails there is compiled alone and tried again.
+            # Only right results count from a batch. Whatever else happens there is compiled alone and tried again.
             shared = None if stopwatch else self._batches.share(compiled.trial, compiled.target)
-            if not (shared and ((outcome := execution.run(shared)).verdict.is_success or outcome.has_agreed)):
+            if not (shared and (outcome := execution.run(shared)).has_no_wrong_result):
                 module, phases = compiled.trial.module, {each.phase for each in patterns} - {EXPORTED}
                 artifact = trial.artifact or self._builder.build(module, compiled.target, limits, phases, stopwatch)
                 _check_patterns(patterns, artifact.ir)

@@ -8,7 +8,7 @@ from harness.backends.process.child import Limits
 from harness.core import dtypes
 from harness.core.artifact import Artifact, Figures
 from harness.core.errors import StageError
-from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.outcome import OVERWROTE, Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
 from harness.core.trial import Call, Trial
@@ -114,9 +114,5 @@ class Execution:
 
 
 def _overwriting(call: Call, positions: tuple[int, ...]) -> str:
-    """The first line is the same for all, and unlike that of wrong results, so that no rule covers both."""
     arguments = [f"argument {i}, {dtypes.describe(call.inputs[i].dtype, call.inputs[i].shape)}" for i in positions[:3]]
-    return (
-        "the results are right, but the call overwrote its argument, which was not donated\n"
-        f"changed on the device: {'; '.join(arguments)}"
-    )
+    return f"{OVERWROTE}\nchanged on the device: {'; '.join(arguments)}"

@@ -54,7 +54,10 @@ def with_rewrites(engine: Engine, settled: Trial, conditions: Conditions) -> tup
 def _part_to_keep(engine: Engine, failure: Failure, known: bool) -> Trial:
     trial, outcome = failure.trial, failure.outcome
     if outcome.call is not None:
-        return engine.oracle.settled(trial, trial.calls[0 if trial.stateful else outcome.call : outcome.call + 1])
+        calls = trial.calls[0 if trial.stateful else outcome.call : outcome.call + 1]
+        # Results that were right within the floor need no more, to show what became of the argument.
+        measure = not outcome.overwritten or any(map(engine.oracle.was_measured, calls))
+        return engine.oracle.settled(trial, calls, measure)
     if outcome.stage in (Stage.COMPILE, Stage.IR) and not known:
         # The call was never made: measuring its allowances would cost more than the failure did.
         with contextlib.suppress(StageError):

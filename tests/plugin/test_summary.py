@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.core.outcome import Stage, Verdict
+from harness.core.outcome import OVERWROTE, Stage, Verdict
 from harness.core.result import Result
 from harness.plugin.summary import Tally
 
@@ -14,7 +14,7 @@ def test_what_the_table_hides_is_counted_apart():
         ("zeros", Verdict.PASS, {"weak": True, "hints": ("ship the export",)}),
         ("nans", Verdict.PASS, {"weak": True, "hints": ("ship the export", "another")}),
         ("unlisted", Verdict.ERROR, {"known": True, "unconfirmed": True}),
-        ("update", Verdict.MISMATCH, {"message": "it overwrote its argument 0"}),
+        ("update", Verdict.MISMATCH, {"message": OVERWROTE}),
         ("wrong", Verdict.MISMATCH, {"hints": ("told with the failure",)}),
     ]:
         tally.add(Result(name, name, "cpu", verdict, Stage.NUMERICS, **fields))

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from harness.core.outcome import OVERWROTE
 from harness.report import update_site
 
 SAMPLE = Path(__file__).parent / "samples/format-1"
@@ -116,7 +117,7 @@ def test_every_chart_loads(page, sample_site):
 def test_no_state_is_told_by_colour_alone(page, history):
     known, stale = {"verdict": "mismatch", "known": True}, {"verdict": "pass", "fixed": True}
     apart = {"g": {"verdict": "pass", "weak": True}, "h": known | {"unconfirmed": True}}
-    apart["i"] = {"verdict": "mismatch", "message": "it overwrote its argument x"}
+    apart["i"] = {"verdict": "mismatch", "message": OVERWROTE}
     history.add({"a": "pass", "b": "compiled", "c": "skipped", "d": known, "e": "mismatch", "f": stale} | apart)
     page.goto(history.build().index.as_uri())
     cells = page.locator("#matrix td")

@@ -7,6 +7,7 @@ import pytest
 
 import harness
 from harness.cli import main
+from harness.core.outcome import OVERWROTE
 from harness.oracle.worsening import standing_of, worsening
 from harness.report.comparison import compare_verdicts
 from harness.report.summaries import what_changed
@@ -21,7 +22,7 @@ KINDS = {
     "compiled": "compiled",
     "error": "error",
     "mismatch": "mismatch",
-    "overwritten": {"verdict": "mismatch", "message": "it overwrote its argument x"},
+    "overwritten": {"verdict": "mismatch", "message": OVERWROTE},
     "known": {"verdict": "mismatch", "known": True},
     "known error": {"verdict": "error", "known": True},
     "unconfirmed": {"verdict": "mismatch", "known": True, "unconfirmed": True},

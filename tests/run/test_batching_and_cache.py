@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from jax import lax
 
 from harness import case, f32, f64
 from harness.backends.cache import Cache
@@ -182,3 +183,8 @@ def test_a_variable_that_a_wrapper_reads_is_in_the_key_unless_it_names_a_log(pro
         return Compiler(wrapper).key("", Target(BUILT_IN["vmvx"]))
 
     assert key("none", "first.log") == key("none", "second.log") != key("crash", "second.log")
+
+
+def test_an_overwritten_argument_is_seen_in_a_batch_and_needs_no_compile_of_its_own(run):
+    overwriting = subjects(case(f32["8"], f32["2"])(lambda x, v: lax.dynamic_update_slice(x, v, (1,))))
+    assert run(GOOD, overwriting, device="cpu", batch=True) == (["pass"] * 4 + ["mismatch"], 1)
