@@ -62,7 +62,7 @@ class Cache:
             (self._folder / key).touch()  # the least recently used go first
         stream = io.BytesIO(data)
         stream.seek(_DIGEST_BYTES)
-        return wire.decode(lambda count: bytearray(stream.read(count)))
+        return wire.decode(stream.readinto)
 
     def put(self, key: str, value: Any) -> None:
         """Best effort: a full or read-only disk only costs time."""

@@ -7,23 +7,22 @@ from typing import Any
 import numpy as np
 
 from harness.core import dtypes
-from harness.core.errors import UsageError
+from harness.core.size_limits import INPUT_COPIES, check_size
 from harness.core.spec import Spec
 
-MAX_INPUT_BYTES = 2**30
 _MAX_EDGE_ROUNDS = 48
+_DRAWN_AT_ONCE = 2**22
 
 
-def check_input_size(leaves: Sequence[Any], sizes: Mapping[str, int]) -> None:
-    total = sum(
+def input_bytes(leaves: Sequence[Any], sizes: Mapping[str, int]) -> int:
+    return sum(
         math.prod(leaf.shape_at(sizes)) * leaf.dtype.itemsize if isinstance(leaf, Spec) else getattr(leaf, "nbytes", 0)
         for leaf in leaves
     )
-    if total > MAX_INPUT_BYTES:
-        raise UsageError(
-            f"the inputs of one call would take {total / 2**30:,.2f} GiB, "
-            f"over the limit of {MAX_INPUT_BYTES // 2**30} GiB; use smaller sizes"
-        )
+
+
+def check_input_size(leaves: Sequence[Any], sizes: Mapping[str, int], memory_limit: int) -> None:
+    check_size("the inputs of one call", input_bytes(leaves, sizes), INPUT_COPIES, memory_limit, "Use smaller sizes")
 
 
 def draw(spec: Spec, sizes: Mapping[str, int], rng: np.random.Generator) -> np.ndarray:
@@ -34,13 +33,18 @@ def draw(spec: Spec, sizes: Mapping[str, int], rng: np.random.Generator) -> np.n
         drawn_as = dtype if dtypes.is_numpys_own(dtype) else np.dtype(np.int8)
         return np.asarray(rng.integers(int(low), int(high), shape, drawn_as, endpoint=True)).astype(dtype, copy=False)
 
-    def reals() -> np.ndarray:
+    def reals(count: int) -> np.ndarray:
         if spec.bounds:
-            return rng.uniform(*spec.bounds, shape)
+            return rng.uniform(*spec.bounds, count)
         has_sign = dtypes.float_info(dtype).min < 0
-        return rng.standard_normal(shape) if has_sign else rng.lognormal(size=shape)
+        return rng.standard_normal(count) if has_sign else rng.lognormal(size=count)
 
-    return np.asarray(reals() + 1j * reals() if dtype.kind == "c" else reals()).astype(dtype)
+    values = np.empty(math.prod(shape), dtype)
+    for part in (values.real, values.imag) if dtype.kind == "c" else (values,):
+        for start in range(0, part.size, _DRAWN_AT_ONCE):  # they come as float64, several times their final size
+            piece = part[start : start + _DRAWN_AT_ONCE]
+            piece[:] = reals(piece.size).astype(part.dtype)
+    return values.reshape(shape)
 
 
 def _integer_bounds(dtype: np.dtype) -> tuple[int, int]:

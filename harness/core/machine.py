@@ -49,3 +49,10 @@ def describe_machine() -> dict[str, Any]:
         "memory_gib": round(memory_bytes() / 2**30),
     }
     return {"id": hashlib.sha256(f"{facts}{host_cpu()}".encode()).hexdigest()[:12], "name": platform.node(), **facts}
+
+
+def resident_bytes() -> int:
+    """Of this process."""
+    import psutil  # a bundle's host lacks it
+
+    return int(psutil.Process().memory_info().rss)

@@ -50,7 +50,7 @@ def _producer(value: Any, functions: dict[str, Any]) -> Blamed:
     calls: list[Any] = []
     operation = mlir.defining_op(value)
     while operation is not None and operation.name == "func.call":
-        returned = mlir.children(functions[operation.attributes["callee"].value])[-1].operands[value.result_number]
+        returned = mlir.children(functions[mlir.callee(operation)])[-1].operands[value.result_number]
         if mlir.defining_op(returned) is None:
             break
         calls.insert(0, operation)

@@ -181,7 +181,7 @@ def _function_results(module: Any) -> dict[str, Constant]:
 
 
 def _calls_any(symbol: str, functions: Mapping[str, Any], wanted: Collection[str]) -> bool:
-    callees = {each.attributes["callee"].value for each in mlir.walk(functions[symbol]) if each.name == "func.call"}
+    callees = {mlir.callee(each) for each in mlir.walk(functions[symbol]) if each.name == "func.call"}
     return any(callee in wanted or _calls_any(callee, functions, wanted) for callee in callees - {symbol})
 
 

@@ -9,7 +9,6 @@ from harness.core.errors import UsageError
 from harness.ir import mlir
 
 _CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
-_CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _TERMINATORS = ("func.return", "stablehlo.return")
 _DEEPEST_CALL = 64
 
@@ -187,7 +186,7 @@ def replace_with_block(operation: Any, block: Any, call_site: bool = False) -> N
 
 
 def _calls(main: Any) -> list[Any]:
-    return [op for op in mlir.walk(main) if op.name in _CALLEES]
+    return [op for op in mlir.walk(main) if mlir.callee(op)]
 
 
 def count_calls(text: str) -> int:
@@ -201,7 +200,7 @@ def inline_calls(text: str, only: int | None = None) -> Edited:
         functions = mlir.functions(module)
         for _ in range(_DEEPEST_CALL if only is None else 1):
             for call in _calls(main) if only is None else [_calls(main)[only]]:
-                callee = functions[call.attributes[_CALLEES[call.name]].value]
+                callee = functions[mlir.callee(call)]
                 copy = callee.clone(mlir.bindings(main).InsertionPoint(main)).operation
                 replace_with_block(call, mlir.entry_block(copy), call_site=True)
                 copy.erase()

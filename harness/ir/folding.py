@@ -23,7 +23,7 @@ def inline_calls(module: Any) -> None:
     def flatten(symbol: str) -> None:
         started.add(symbol)
         for call in [each for each in mlir.walk(functions[symbol]) if each.name == "func.call"]:
-            callee = call.attributes["callee"].value
+            callee = mlir.callee(call)
             if callee not in started:
                 flatten(callee)
             if callee != symbol and len(functions[callee].regions[0].blocks) == 1:

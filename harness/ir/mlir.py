@@ -173,6 +173,24 @@ def replace_op(operation: Any, values: Iterable[Any]) -> None:
     operation.erase()
 
 
+def callee(operation: Any) -> str:
+    """The function that a call or a composite runs. Empty for any other operation."""
+    name = {"func.call": "callee", "stablehlo.composite": "decomposition"}.get(operation.name)
+    return str(operation.attributes[name].value) if name else ""
+
+
+def call_with_more(call: Any, operands: Sequence[Any], result_types: Sequence[Any]) -> None:
+    """Replaces a call, or a composite, by a call with these operands after its own."""
+    with ir.InsertionPoint(call):
+        longer = ir.Operation.create(
+            "func.call",
+            list(result_types),
+            [*call.operands, *operands],
+            {"callee": ir.FlatSymbolRefAttr.get(callee(call))},
+        )
+    replace_op(call, longer.results)
+
+
 def defining_op(value: Any) -> Any:
     """None for a block's argument."""
     return getattr(value.owner, "operation", None)

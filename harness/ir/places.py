@@ -76,7 +76,7 @@ def _first_calls(operation: Any) -> Iterator[Any]:
             return
         seen.add(name)
         calls = (each for each in mlir.walk(operation.parent) if each.name == "func.call")
-        if (operation := next((each for each in calls if each.attributes["callee"].value == name), None)) is None:
+        if (operation := next((each for each in calls if mlir.callee(each) == name), None)) is None:
             return
         yield operation
 

@@ -40,7 +40,8 @@ _LONGEST_HALF_SUM = 64
 _HALF_BLOCK, _LONG_HALF_DOT = 16, 256
 
 
-def widen(module_text: str) -> str:
+def widen(module_text: str, narrow_inputs: bool = False) -> str:
+    """With `narrow_inputs`, @main takes its arguments in their own types, and widens each when it needs it."""
     with mlir.parsed(module_text) as module:
         mlir.expand_chlo(module)  # its functions are sequences of roundings, for XLA and for IREE alike
         callbacks = {
@@ -51,7 +52,7 @@ def widen(module_text: str) -> str:
         }
         for name, function in mlir.functions(module).items():
             if name not in callbacks:
-                _widen_function(function)
+                _widen_function(function, narrow_inputs and name == "main")
         return mlir.to_text(module)
 
 
@@ -76,8 +77,9 @@ def _wide(mlir_type: Any) -> Any:
     return ir.RankedTensorType.get(mlir_type.shape, ir.Type.parse(element))
 
 
-def _widen_function(function: Any) -> None:
+def _widen_function(function: Any, narrow_inputs: bool) -> None:
     block = mlir.entry_block(function)
+    declared = [(argument, argument.type) for argument in block.arguments]
     operations = [(op, [value.type for value in op.operands]) for op in mlir.walk(function)]
     for owner in (function, *(op for op, _ in operations)):
         for region in owner.regions:
@@ -87,6 +89,11 @@ def _widen_function(function: Any) -> None:
     noise = Noise(*(block.add_argument(scalar, ir.Location.unknown()) for scalar in scalars))
     for operation, operand_types in operations:
         _widen_operation(operation, operand_types, noise if _can_capture(operation) else None)
+    for argument, narrow in declared if narrow_inputs else ():
+        with ir.InsertionPoint.at_block_begin(block):
+            wide = hlo.convert(argument.type, argument)
+        argument.replace_all_uses_except(wide, mlir.defining_op(wide))
+        argument.set_type(narrow)
     mlir.refresh_function_type(function)
 
 
@@ -172,14 +179,9 @@ def _replace(operation: Any, value: Any, build: Callable[[Any], Any]) -> Any:
 
 
 def _pass_noise_on(operation: Any, noise: Noise | None) -> None:
-    callee = operation.attributes["callee" if operation.name == "func.call" else "decomposition"]
     with ir.InsertionPoint(operation):
         extra = [noise.seed, noise.strength] if noise else [rounding.constant(1, np.uint64), rounding.constant(0)]
-        types = [_wide(result.type) for result in operation.results]
-        call = ir.Operation.create("func.call", types, [*operation.operands, *extra], {"callee": callee})
-    for old, new in zip(operation.results, call.results, strict=True):
-        old.replace_all_uses_with(new)
-    operation.erase()
+    mlir.call_with_more(operation, extra, [_wide(result.type) for result in operation.results])
 
 
 def _error_model(operation: Any, precision: Precision, noise: Noise, is_linear_algebra: bool) -> Callable[[Any], Any]:

@@ -42,15 +42,22 @@ def _load_lapack() -> None:
     jax.jit(jax.numpy.linalg.cholesky).trace(np.eye(1, dtype=np.float32)).lower(lowering_platforms=("cpu",))
 
 
-@functools.cache
 def quick_options() -> dict[str, Any]:
-    """For a program that takes far longer to compile than to run: those that this XLA knows."""
-    known = {}
-    for name, value in _QUICK_TO_COMPILE.items():
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            Executable("func.func @main() { return }", {name: value})
-            known[name] = value
-    return known
+    """For a program that takes far longer to compile than to run."""
+    return known_options(_QUICK_TO_COMPILE)
+
+
+def known_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that this XLA has."""
+    return {name: value for name, value in options.items() if _takes(name, value)}
+
+
+@functools.cache
+def _takes(name: str, value: Any) -> bool:
+    with contextlib.suppress(jax.errors.JaxRuntimeError):
+        Executable("func.func @main() { return }", {name: value})
+        return True
+    return False
 
 
 def configure_worker() -> None:

@@ -19,6 +19,7 @@ from harness.oracle.numerics import Bound, measured_bound
 # The case timeout is meant for the backend. JAX's first trace alone can take longer than a tight one.
 LEAST_JAX_SECONDS = 20.0
 
+_SLOWEST_BYTES_PER_SECOND = 2**22  # measuring a tolerance reads the inputs many times over
 _REQUESTS_PER_WORKER = 600  # XLA keeps some memory from every compile
 
 
@@ -28,6 +29,7 @@ def _identity(method: str) -> str:
     names = [
         "oracle/reference_service",
         "ir/xla",
+        "ir/hoisting",
         *(["ir/widen", "ir/rounding"] if method.startswith("evaluate_wide") else []),
     ]
     sources = [(Path(__file__).parents[1] / f"{name}.py").read_bytes() for name in names]
@@ -47,13 +49,13 @@ class Reference:
         self._worker.close()
 
     def evaluate(self, module: str, inputs: Arrays, timeout: float | None = None) -> list[np.ndarray]:
-        return self._ask("evaluate", module, inputs, timeout)
+        return self._ask("evaluate", module.encode(), inputs, timeout)
 
     def bounds(
         self, module: str, inputs: Arrays, expected: Arrays, jax_outputs: Arrays, timeout: float | None
     ) -> list[Bound]:
         """The width comes from the program alone, so a reference that disagrees with JAX cannot widen it."""
-        measured = self._ask("evaluate_wide", module, inputs, timeout)
+        measured = self._ask("evaluate_wide", module.encode(), inputs, timeout)
         return [
             measured_bound(wanted, own, *each) if wanted.shape == own.shape else Bound(None)
             for wanted, own, each in zip(expected, jax_outputs, measured, strict=True)
@@ -72,7 +74,9 @@ class Reference:
         self._requests += 1
         if self._requests % _REQUESTS_PER_WORKER == 0:
             self.close()
-        limits = replace(self._limits, seconds=max(timeout or self._limits.seconds, LEAST_JAX_SECONDS))
+        size = sum(each.nbytes for each in inputs)
+        seconds = max(timeout or self._limits.seconds, LEAST_JAX_SECONDS) + size / _SLOWEST_BYTES_PER_SECOND
+        limits = replace(self._limits, seconds=seconds)
         answer = self._worker.ask(method, Stage.REFERENCE, limits, module=module, inputs=list(inputs))
         self._cache.put(key, answer)
         return answer

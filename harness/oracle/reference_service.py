@@ -9,36 +9,56 @@ import numpy as np
 
 from harness.backends.process import wire
 from harness.core import dtypes
-from harness.ir import xla
+from harness.ir import mlir, xla
+from harness.ir.hoisting import hoist_constants
 from harness.ir.widen import widen
 from harness.oracle.numerics import scale_error
 
 _SAMPLES = 16
 _MOST_WATCHED = 4096
 _SMALL_MODULE_BYTES = 2**14
+_HUGE_MODULE_BYTES = 2**25
+_MOST_WIDENED_BYTES = 2**26  # of all inputs; larger ones are widened one at a time, inside the program
+_ONE_AT_A_TIME = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
-def _compile(module: str, wide: bool) -> xla.Executable:
-    return xla.Executable(widen(module), xla.quick_options()) if wide else xla.Executable(module)
+def _compile(module: str, wide: bool, narrow_inputs: bool) -> xla.Executable:
+    if not wide:
+        return xla.Executable(module)
+    options = xla.quick_options() | xla.known_options(_ONE_AT_A_TIME if narrow_inputs else {})
+    return xla.Executable(widen(module, narrow_inputs), options)
 
 
 # The pieces of a model are small, and come again in each of its layers.
 _compile_small, _compile_large = (functools.lru_cache(maxsize=count)(_compile) for count in (128, 4))
 
 
-def _compiled(module: str, wide: bool = False) -> xla.Executable:
-    return (_compile_small if len(module) <= _SMALL_MODULE_BYTES else _compile_large)(module, wide)
+def _compiled(module: str, wide: bool = False, narrow_inputs: bool = False) -> xla.Executable:
+    return (_compile_small if len(module) <= _SMALL_MODULE_BYTES else _compile_large)(module, wide, narrow_inputs)
+
+
+def _without_huge_constants(sent: bytearray, inputs: list[np.ndarray]) -> tuple[str, list[np.ndarray]]:
+    module = sent.decode()
+    sent.clear()
+    if len(module) <= _HUGE_MODULE_BYTES:
+        return module, inputs
+    with mlir.parsed(module) as parsed:
+        constants = hoist_constants(parsed)
+        return mlir.to_text(parsed), [*inputs, *constants]
 
 
 class ReferenceService:
-    def evaluate(self, module: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        return _compiled(module)(inputs)
+    def evaluate(self, module: bytearray, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        text, inputs = _without_huge_constants(module, inputs)
+        return _compiled(text)(inputs)
 
-    def evaluate_wide(self, module: str, inputs: list[np.ndarray]) -> list[list[np.ndarray]]:
+    def evaluate_wide(self, module: bytearray, inputs: list[np.ndarray]) -> list[list[np.ndarray]]:
         """For each output, what numerics.measured_bound takes: its value in float64, and its imitated errors."""
-        executable = _compiled(module, wide=True)
-        wide = [jax.device_put(dtypes.widened(each)) for each in inputs]
-        return _with_spreads(lambda *noise: executable([*wide, *noise]))
+        text, inputs = _without_huge_constants(module, inputs)
+        is_large = sum(each.nbytes for each in inputs) > _MOST_WIDENED_BYTES
+        executable = _compiled(text, wide=True, narrow_inputs=is_large)
+        arguments = [jax.device_put(each if is_large else dtypes.widened(each)) for each in inputs]
+        return _with_spreads(lambda *noise: executable([*arguments, *noise]))
 
     def evaluate_wide_history(self, module: dict[str, Any], inputs: list[np.ndarray]) -> list[list[np.ndarray]]:
         """As evaluate_wide, for the results of a series of calls that keep state, in float64 and with its error.

@@ -40,7 +40,9 @@ def _content(value: Any) -> bytes:
         elements = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
         return f"{value.dtype} {value.shape}".encode() + hashlib.sha256(elements.data).digest()
     if isinstance(value, str | bytes):
-        return b"'" + (value.encode(errors="backslashreplace") if isinstance(value, str) else value)
+        return (
+            b"'" + hashlib.sha256(value.encode(errors="backslashreplace") if isinstance(value, str) else value).digest()
+        )
     if dataclasses.is_dataclass(value):
         names = [each.name for each in dataclasses.fields(value) if each.name not in _IDLE_FIELDS]
         return _content([getattr(value, name) for name in names])

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
+from harness.core.machine import resident_bytes
 from harness.core.target import Target
 from harness.core.trial import Trial
 from harness.run.batches import BATCH_SIZE, Batches
@@ -39,13 +40,11 @@ class Planner:
 
     def _submit(self, batch: Sequence[Subject], target: Target, planned: dict[Subject, int]) -> bool:
         """Whether there is memory for more."""
-        import psutil  # a bundle's host lacks it, and never plans
-
-        process, trials, has_room = psutil.Process(), [], True
+        trials, has_room = [], True
         for subject in batch:
-            before = process.memory_info().rss
+            before = resident_bytes()
             trials.append(self._export(subject, target))
-            planned[subject] = max(process.memory_info().rss - before, 0)
+            planned[subject] = max(resident_bytes() - before, 0)
             if not (has_room := sum(planned.values()) <= _MOST_BYTES_AHEAD):
                 break
         self._batches.submit(filter(None, trials), target)

@@ -35,7 +35,7 @@ class Trials:
     def export(self, subject: Subject) -> Draft:
         """Always afresh."""
         try:
-            with user_code(Stage.EXPORT, subject.timeout or self._context.timeout):
+            with user_code(Stage.EXPORT, subject.timeout or self._context.timeout, self._context.memory_limit):
                 draft = subject.export(self._context)
         except StageError as error:
             draft = Draft(Trial("", obstacle=error.outcome), tuple)
@@ -69,7 +69,7 @@ class Trials:
     def _plain(self, draft: Draft, subject: Subject) -> tuple[Trial, tuple[int, ...] | None]:
         assert draft.plain
         try:
-            with user_code(Stage.EXPORT, subject.timeout or self._context.timeout):
+            with user_code(Stage.EXPORT, subject.timeout or self._context.timeout, self._context.memory_limit):
                 plain = draft.plain()
         except StageError as error:
             return replace(draft.trial, module="", located="", obstacle=error.outcome), None

@@ -10,7 +10,7 @@ import jax
 
 from harness.core.case import Case, Lazy
 from harness.core.errors import StageError, UsageError, refusing_deep_trees, unknown_name
-from harness.core.inputs import check_input_size, input_sets
+from harness.core.inputs import check_input_size, input_bytes, input_sets
 from harness.core.outcome import Stage
 from harness.core.spec import Spec
 from harness.core.trial import Ambiguity, Call, Pattern, Trial
@@ -90,15 +90,17 @@ def _check_sizes(case: Case, leaves: Sequence[Any]) -> None:
         raise UsageError(f"the size {name!r} is unused: no argument's shape names it. Remove it, or move it to static=")
     for sizes in {tuple(variant.sizes.items()) for variant in case.variants()}:
         for dynamic in case.dynamic_sizes():
-            check_input_size(leaves, {**dict(sizes), **dynamic})
+            input_bytes(leaves, {**dict(sizes), **dynamic})  # refuses a shape that is negative
 
 
 def export_case(case: Case, variant: Variant, context: Context) -> Draft:
     binding = bind_as_jitted(case.function, case.arguments, variant.static)
     if _has_lazy_arguments(case):
         _check_sizes(case, binding.leaves)
+    for dynamic in case.dynamic_sizes():
+        check_input_size(binding.leaves, {**variant.sizes, **dynamic}, context.memory_limit)
     sizes = symbolic_sizes(list(case.dynamic), case.constraints, variant.sizes)
-    forward = exported = export(binding, sizes)
+    forward = exported = export(binding, sizes, memory_limit=context.memory_limit)
     paths = output_paths(forward.out_tree)
     if not paths:
         raise UsageError("the function returns no array, so there is nothing to check; is a return missing?")
@@ -156,13 +158,13 @@ def _calls_at(
     size_labels = [f"{name}={size}" for name, size in dynamic.items()]
     with user_code(Stage.RUN, seconds):
         interface.check_shapes(tuple(each.shape for each in forward.binding.abstract(sizes)))
-    with user_code(Stage.REFERENCE, seconds):
+    with user_code(Stage.REFERENCE, seconds, context.memory_limit):
         binding = with_gradient(forward.binding, sizes)[0] if case.grad else forward.binding
         sets = input_sets(binding.leaves, sizes, context.seed)
 
     module, unmeasured = None, None
     try:
-        with user_code(Stage.REFERENCE, seconds):
+        with user_code(Stage.REFERENCE, seconds, context.memory_limit):
             module = reference_module(binding, sizes, variant.substitute)
     except StageError as error:
         if case.grad or not case.reference:

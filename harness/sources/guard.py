@@ -4,19 +4,22 @@ import contextlib
 import os
 import signal
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from typing import NoReturn
 
 from harness.core.errors import StageError, UsageError, qualified_name, too_deep
+from harness.core.machine import resident_bytes
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.oracle.reference import LEAST_JAX_SECONDS
 
-_LONGEST_ALARM = 1e8  # in seconds, or three years; the system refuses much more
+_WATCH_SECONDS = 0.1
+_LEAST_JAX_BYTES = 2**28  # its first trace loads libraries
 
 
-class _OutOfTime(BaseException):
-    """Not an Exception, so that the user's own handlers let it through."""
+class _PastLimit(BaseException):
+    """Holds a verdict and a message. Not an Exception, so that the user's own handlers let it through."""
 
 
 class _Exited(BaseException):
@@ -24,14 +27,14 @@ class _Exited(BaseException):
 
 
 @contextlib.contextmanager
-def user_code(stage: Stage, seconds: float) -> Iterator[None]:
-    seconds = max(seconds, LEAST_JAX_SECONDS)
+def user_code(stage: Stage, seconds: float, memory_limit: int | None = None) -> Iterator[None]:
+    """The memory limit is on what the code adds to this process."""
     try:
-        with _alarm(min(seconds, _LONGEST_ALARM)), _no_exit():
+        with _watch(max(seconds, LEAST_JAX_SECONDS), memory_limit), _no_exit():
             yield
-    except _OutOfTime:
-        message = f"the case's Python did not finish within {seconds:g} s"
-        raise StageError(Verdict.TIMEOUT, stage, message, traceback.format_exc()) from None
+    except _PastLimit as past:
+        verdict, message = past.args
+        raise StageError(verdict, stage, f"the case's Python {message}", traceback.format_exc()) from None
     except _Exited as exited:
         message = f"the case's Python called os._exit({exited})"
         raise StageError(Verdict.CRASH, stage, message, traceback.format_exc()) from None
@@ -77,17 +80,25 @@ def _no_exit() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _alarm(seconds: float) -> Iterator[None]:
+def _watch(seconds: float, memory_limit: int | None) -> Iterator[None]:
     is_free = threading.current_thread() is threading.main_thread() and not signal.getitimer(signal.ITIMER_REAL)[0]
     if not is_free:
         yield
         return
+    deadline, held = time.monotonic() + seconds, resident_bytes() if memory_limit else 0
 
-    def ring(*_: object) -> None:
-        raise _OutOfTime
+    def stop(verdict: Verdict, message: str) -> NoReturn:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise _PastLimit(verdict, message)
 
-    previous = signal.signal(signal.SIGALRM, ring)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    def look(*_: object) -> None:
+        if time.monotonic() > deadline:
+            stop(Verdict.TIMEOUT, f"did not finish within {seconds:g} s")
+        if memory_limit and resident_bytes() - held > max(memory_limit, _LEAST_JAX_BYTES):
+            stop(Verdict.CRASH, f"was stopped at the memory limit of {memory_limit / 2**30:g} GiB")
+
+    previous = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, _WATCH_SECONDS, _WATCH_SECONDS)
     try:
         yield
     finally:

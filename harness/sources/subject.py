@@ -18,6 +18,7 @@ class Context:
 
     seed: int
     timeout: float
+    memory_limit: int
     reference: Reference
     python: PythonWorker
 

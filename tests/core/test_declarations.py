@@ -97,8 +97,6 @@ def test_the_function_stays_callable():
         (lambda: subjects(f32["n"], sizes={"n": [1]}, dynamic={"n": [1]}), "both"),
         (lambda: subjects(f32["n"], sizes={"n": range(10**12)}), "over the limit of 10,000"),
         (lambda: subjects(f32["n,m"], sizes={"n": range(101), "m": range(100)}), "10,100 variants"),
-        (lambda: subjects(f32["100000,100000"]), "over the limit of 1 GiB"),
-        (lambda: subjects(f32["n"], dynamic={"n": [1, 10**10]}), "over the limit of 1 GiB"),
         (lambda: subjects(f32["n-2"], sizes={"n": [1]}), "negative"),
         (lambda: subjects(f32["4"], f32["4"]), "room for 1"),
         (lambda: subjects(f32["4"], function=lambda x, n: x), "parameter 'n' has no value"),

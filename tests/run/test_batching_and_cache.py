@@ -1,3 +1,4 @@
+import io
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -164,13 +165,8 @@ def test_the_cache_stays_bounded_and_whole_under_concurrent_use(tmp_path):
     st.lists(arrays.arrays(st.sampled_from(["?", "u1", "i8", "f2", "c8"]), arrays.array_shapes(min_dims=0, min_side=0)))
 )
 def test_arrays_survive_the_wire(sent):
-    data = bytearray(b"".join(wire.encode({"arrays": [each.T for each in sent]})))
-
-    def read(count):
-        part, data[:count] = data[:count], b""
-        return part
-
-    for got, each in zip(wire.decode(read)["arrays"], sent, strict=True):
+    stream = io.BytesIO(b"".join(wire.encode({"arrays": [each.T for each in sent]})))
+    for got, each in zip(wire.decode(stream.readinto)["arrays"], sent, strict=True):
         assert (got.dtype, got.shape, got.tobytes()) == (each.dtype, each.T.shape, each.T.tobytes())
 
 

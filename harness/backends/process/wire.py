@@ -1,6 +1,7 @@
 """Messages between processes: JSON, with arrays and bytes beside it as raw data."""
 
 import json
+import mmap
 import os
 import socket
 import struct
@@ -16,6 +17,7 @@ from harness.core.errors import Unsupported
 
 _LENGTH = struct.Struct("<Q")
 _BLOB = "$blob"
+_LEAST_MAPPED = 2**22
 
 
 def encode(message: Any) -> list[memoryview]:
@@ -34,33 +36,38 @@ def encode(message: Any) -> list[memoryview]:
     return [memoryview(_LENGTH.pack(len(header)) + header), *blobs]
 
 
-def decode(read: Callable[[int], bytearray]) -> Any:
-    """The next message, from a function that returns exactly as many bytes as it is asked for."""
+def decode(fill: Callable[[memoryview], object]) -> Any:
+    """The next message, from a function that fills the whole of a buffer with what comes next."""
+
+    def read(data: Any) -> Any:
+        fill(memoryview(data))
+        return data
 
     def restore(entry: dict[str, Any]) -> Any:
         if _BLOB not in entry:
             return entry
-        data = read(entry[_BLOB])
         if "dtype" not in entry:
-            return data
-        return np.frombuffer(data, dtypes.from_mlir_name(entry["dtype"])).reshape(entry["shape"])
+            return read(bytearray(entry[_BLOB]))
+        # XLA uses an array without copying it only if it is aligned, as whole pages are.
+        data = (
+            mmap.mmap(-1, entry[_BLOB], mmap.MAP_PRIVATE) if entry[_BLOB] >= _LEAST_MAPPED else bytearray(entry[_BLOB])
+        )
+        return np.frombuffer(read(data), dtypes.from_mlir_name(entry["dtype"])).reshape(entry["shape"])
 
-    return json.loads(read(_LENGTH.unpack(read(_LENGTH.size))[0]), object_hook=restore)
+    (length,) = _LENGTH.unpack(read(bytearray(_LENGTH.size)))
+    return json.loads(read(bytearray(length)), object_hook=restore)
 
 
 def receive(channel: socket.socket, wait: Callable[[], None] = lambda: None) -> Any:
-    def read(count: int) -> bytearray:
-        data = bytearray(count)
-        rest = memoryview(data)
+    def fill(rest: memoryview) -> None:
         while rest:
             wait()
             received = channel.recv_into(rest)
             if not received:
                 raise EOFError
             rest = rest[received:]
-        return data
 
-    return decode(read)
+    return decode(fill)
 
 
 def serve(service: object) -> None:

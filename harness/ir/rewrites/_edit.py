@@ -146,7 +146,7 @@ def _is_call(operation: Any) -> bool:
 
 
 def callee(call: Any) -> Any:
-    return function_body(call, call.attributes["callee"].value)
+    return function_body(call, mlir.callee(call))
 
 
 def function_body(user: Any, name: str) -> Any:

@@ -73,7 +73,7 @@ def _aliases(user: Any, position: int) -> list[Any]:
     if user.name == "func.return":
         module, name = user.parent.parent, mlir.symbol_name(user.parent)
         calls = _edit.find(module, ["func.call"])
-        return [call.results[position] for call in calls if call.attributes["callee"].value == name]
+        return [call.results[position] for call in calls if mlir.callee(call) == name]
     if user.name == "stablehlo.return" and user.parent.name in ("stablehlo.case", "stablehlo.if"):
         return [user.parent.results[position]]
     return []

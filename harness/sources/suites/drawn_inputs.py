@@ -21,7 +21,7 @@ _INDEXING = {f"stablehlo.{name}" for name in ("gather", "scatter", "dynamic_slic
 _DIVIDING = {"stablehlo.divide", "stablehlo.remainder"}
 
 
-def drawn_inputs(module: str, seed: int) -> list[list[np.ndarray]]:
+def drawn_inputs(module: str, seed: int, memory_limit: int) -> list[list[np.ndarray]]:
     """Those of each call of @main. Raises UsageError if the module takes none of the sizes that are tried."""
     interface, sets, refusal = Interface(module), [], None
     for shapes in itertools.islice(_shapes_to_try(interface), _MOST_TRIES):
@@ -32,7 +32,7 @@ def drawn_inputs(module: str, seed: int) -> list[list[np.ndarray]]:
             continue
         bounds = _integer_bounds(static)
         specs = [_spec(each.dtype, shape, bounds) for each, shape in zip(interface.inputs, shapes, strict=True)]
-        check_input_size(specs, {})
+        check_input_size(specs, {}, memory_limit)
         sets.append(input_sets(specs, {}, seed)[0])
         if len(sets) == _DYNAMIC_CALLS:
             break

@@ -60,6 +60,7 @@ def _calls_of(module: str, function: str, files: NpyFiles, unknown: str, context
     if not interface.outputs:
         raise _CannotJudge("it returns nothing")
     paths = result_paths(len(interface.outputs))
+    files.check_size(context.memory_limit)
     inputs = tuple(files.read_inputs(interface)) if files else None
     expected = tuple(files.read_expected(interface)) if files.expected else ()
     if unknown and not expected:
@@ -72,7 +73,7 @@ def _calls_of(module: str, function: str, files: NpyFiles, unknown: str, context
 
     alone = without_tuples(edits.as_main(module, function))
     try:
-        sets = drawn_inputs(alone, context.seed) if inputs is None else [list(inputs)]
+        sets = drawn_inputs(alone, context.seed, context.memory_limit) if inputs is None else [list(inputs)]
     except UsageError as error:
         raise _CannotJudge(f"{error}; give {files.stem}.input0.npy") from None
     return [_with_reference(Call(tuple(each), paths, expected), alone, len(sets) > 1, context) for each in sets]

@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.core import dtypes
 from harness.core.errors import UsageError
-from harness.core.inputs import MAX_INPUT_BYTES
+from harness.core.size_limits import INPUT_COPIES, check_size
 from harness.ir.interface import Interface, as_array
 from harness.ir.mlir import TensorType
 
@@ -40,6 +40,11 @@ class NpyFiles:
     def __bool__(self) -> bool:
         return bool(self.inputs or self.expected)
 
+    def check_size(self, memory_limit: int) -> None:
+        sizes = {path.name: path.stat().st_size for path in (*self.inputs, *self.expected)}
+        what = f"the arrays in {', '.join(sizes)}"
+        check_size(what, sum(sizes.values()), INPUT_COPIES, memory_limit, "Use smaller ones")
+
     def read_inputs(self, interface: Interface) -> list[np.ndarray]:
         return interface.accept(self._read("input", self.inputs, interface.inputs), [path.name for path in self.inputs])
 
@@ -56,8 +61,6 @@ class NpyFiles:
 
 
 def _load(path: Path, dtype: np.dtype) -> np.ndarray:
-    if path.stat().st_size > MAX_INPUT_BYTES:
-        raise UsageError(f"{path.name} is over the limit of {MAX_INPUT_BYTES // 2**30} GiB for an input")
     try:
         # NumPy saves f8E5M2 under a name that it cannot read.
         data = path.read_bytes().replace(b"{'descr': '<f1'", b"{'descr': '|V1'", 1)

@@ -17,6 +17,7 @@ from harness.ir.sharding import device_count, is_sharded, may_be_sharded, remove
 from harness.sources.subject import Plain
 from harness.sources.tracing.binding import Binding, how_to_declare
 from harness.sources.tracing.callbacks import callback_refusal
+from harness.sources.tracing.closures import check_constants
 from harness.sources.tracing.naming import COMPOSITE
 from harness.sources.tracing.user_jit import donated_inputs, may_donate, own_jit
 
@@ -60,16 +61,18 @@ def symbolic_sizes(names: Sequence[str], constraints: Sequence[str], fixed: Mapp
     return {**fixed, **dict(zip(names, symbols, strict=True))}
 
 
-def export(binding: Binding, sizes: Mapping[str, Any], donated: Sequence[int] | None = None) -> Export:
+def export(
+    binding: Binding, sizes: Mapping[str, Any], donated: Sequence[int] | None = None, memory_limit: int | None = None
+) -> Export:
     """Without `donated`, the function's own jit says which arguments are."""
     try:
-        return export_as_bound(binding, sizes, donated)
+        return export_as_bound(binding, sizes, donated, memory_limit)
     except (TypeError, ValueError, AttributeError, IndexError) as error:
         if isinstance(error, UsageError):
             raise
         if "hashable" in str(error).lower() and binding.static:
             try:
-                return export_as_bound(binding.with_hashable_statics(), sizes, donated)
+                return export_as_bound(binding.with_hashable_statics(), sizes, donated, memory_limit)
             except (TypeError, ValueError, AttributeError):
                 pass
         advice = _advice(binding, sizes, error)
@@ -85,13 +88,18 @@ def _jitted(binding: Binding, donated: Sequence[int] = (), keep_unused: bool = T
     return jax.jit(main, keep_unused=keep_unused, donate_argnums=tuple(donated))
 
 
-def export_as_bound(binding: Binding, sizes: Mapping[str, Any], donated: Sequence[int] | None = None) -> Export:
+def export_as_bound(
+    binding: Binding, sizes: Mapping[str, Any], donated: Sequence[int] | None = None, memory_limit: int | None = None
+) -> Export:
     """What jax.export gives for the CPU, unless IREE cannot take that and there is another way."""
     abstract, differences = binding.abstract(sizes), []
     with binding.precision():
         jitted = _jitted(binding, donated or ())
+        traced = jitted.trace(*abstract).jaxpr  # JAX keeps it for the export
+        if memory_limit:
+            check_constants(traced, memory_limit)
         if donated is None and may_donate(binding.function):
-            donated = donated_inputs(jitted.trace(*abstract).jaxpr.jaxpr)
+            donated = donated_inputs(traced.jaxpr)
             jitted = _jitted(binding, donated) if donated else jitted
         exported = plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: exporter(*abstract))
         located = plain_text = plain.mlir_module()
