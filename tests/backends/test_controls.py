@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from harness import Program, bf16, case, f32, i32, scenario, u8
+from harness import Program, bf16, case, f32, f64, i32, scenario, u8
 
 
 class Log(Program):
@@ -38,3 +38,8 @@ def test_right_programs_pass_and_a_wrong_one_does_not(judge, device):
 def test_what_the_interpreter_cannot_do_is_skipped_with_the_reason(judge, function, reason):
     outcome = judge(function, "interpreter")
     assert outcome.verdict == "skipped" and reason in outcome.message
+
+
+@pytest.mark.parametrize("kind", [f32, bf16, f64])
+def test_the_interpreter_sorts_nan_and_zeros_in_total_order(judge, kind):
+    assert judge(case(kind["24"].edges())(lambda x: (jnp.sort(x), jnp.argsort(x))), "interpreter").verdict == "pass"

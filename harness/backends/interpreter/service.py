@@ -32,12 +32,35 @@ class InterpreterService(PureService):
             with mlir.parsed(module) as parsed:
                 mlir.expand_chlo(parsed)
                 _refuse_what_it_cannot_do(parsed)
+                _spell_out_total_order(parsed)
                 are_complex = _return_complex_in_parts(mlir.functions(parsed)["main"])
                 results = stablehlo.eval_module(parsed, [mlir.dense_attribute(array) for array in inputs])
                 arrays = iter([mlir.attribute_array(result) for result in results])
                 return [_joined(next(arrays), next(arrays)) if each else next(arrays) for each in are_complex]
 
         return run
+
+
+def _spell_out_total_order(module: Any) -> None:
+    """The interpreter ignores a comparison's TOTALORDER, which puts NaN in its place in every sort of JAX's."""
+    for operation in list(mlir.walk(module.operation)):
+        if operation.name != "stablehlo.compare" or "compare_type" not in operation.attributes:
+            continue
+        if stablehlo.ComparisonTypeAttr(operation.attributes["compare_type"]).value == "TOTALORDER":
+            with mlir.ir.InsertionPoint(operation):
+                left, right = map(_rank_in_total_order, operation.operands)
+                mlir.replace_op(
+                    operation, [stablehlo.compare(left, right, operation.attributes["comparison_direction"])]
+                )
+
+
+def _rank_in_total_order(floats: Any) -> Any:
+    """Their bits as signed integers, with those of negative numbers counting the other way."""
+    shape, dtype = floats.type.shape, np.dtype(f"i{mlir.tensor_type(floats.type).dtype.itemsize}")
+    bits = stablehlo.bitcast_convert(mlir.to_mlir_type(dtype, shape), floats)
+    zero, largest = (mlir.emit_constant(np.full(shape, each, dtype)) for each in (0, np.iinfo(dtype).max))
+    is_negative = stablehlo.compare(bits, zero, stablehlo.ComparisonDirectionAttr.get("LT"))
+    return stablehlo.select(is_negative, stablehlo.xor(bits, largest), bits)
 
 
 def _return_complex_in_parts(main: Any) -> list[bool]:
