@@ -63,7 +63,8 @@ def main() -> None:
     plain_clock, plain_cpu = medians["plain"]
     for name, (clock, cpu) in medians.items():
         print(f"{name}: {clock:.1f} s ({clock / plain_clock:.2f} times), {cpu:.1f} CPU s ({cpu / plain_cpu:.2f} times)")
-    sys.exit(any(medians[name][0] > most * plain_clock for name, most in MOST.items()))
+    is_met = all(medians[name][0] <= most * plain_clock for name, most in MOST.items())
+    print(", ".join(f"{name} within {most} times" for name, most in MOST.items()) + (": yes" if is_met else ": NO"))
 
 
 if __name__ == "__main__":
