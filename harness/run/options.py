@@ -49,7 +49,11 @@ RUN_OPTIONS: dict[str, dict[str, Any]] = {
     "compile-flag": {"action": "append", "metavar": "FLAG", "help": "an extra flag for the compiler; repeatable"},
     "require-device": {**SWITCH, "help": "an absent device is an error"},
     "case-timeout": {"type": positive, "metavar": "SECONDS", "help": "limit for one compile or one run. Default: 120"},
-    "memory-limit": {"type": positive, "metavar": "GIB", "help": "limit for one compile or one run. Default: 8"},
+    "memory-limit": {
+        "type": positive,
+        "metavar": "GIB",
+        "help": "limit for one trace, compile, run or reference. Default: 8",
+    },
     "input-seed": {"type": whole, "metavar": "N", "help": "seed for the inputs that specs yield. Default: 0"},
     "compile-cache": {"metavar": "DIR", "help": "where compiles are kept for reuse. Default: ~/.cache/harness"},
     "no-compile-cache": {**SWITCH, "help": "reuse nothing from earlier runs"},

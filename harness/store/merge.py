@@ -14,9 +14,11 @@ from harness.store.benchmarks import BASELINE_FILE
 from harness.store.configs import baselines_of, config_rows
 from harness.store.gaps import gaps_in, unreported_cases
 from harness.store.runs import BENCHMARKS_FILE, RunWriter, new_run_id, run_folder
+from harness.store.shadowed import SHADOW_FILE, SHADOW_FORMAT
 from harness.store.stored import RunFacts, StoredRun, list_runs, read_lines, read_run
 
 _MUST_AGREE = ("versions", "commit", "flags", "seed")
+_OTHER_LINES = {BENCHMARKS_FILE: BENCHMARK_FORMAT, BASELINE_FILE: BENCHMARK_FORMAT, SHADOW_FILE: SHADOW_FORMAT}
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ def merge_shards(folders: Sequence[Path], results: Path) -> Merged:
             shutil.copytree(run.folder / "failures", writer.folder / "failures", dirs_exist_ok=True)
         for result in run.results:
             writer.append(result)
-        for name in (BENCHMARKS_FILE, BASELINE_FILE):
-            for line in read_lines(run.folder / name, BENCHMARK_FORMAT, dict)[0]:
+        for name, version in _OTHER_LINES.items():
+            for line in read_lines(run.folder / name, version, dict)[0]:
                 writer.append_line(name, line)
     writer.finish()
     merged = read_run(writer.folder)

@@ -15,6 +15,7 @@ from harness.run.options import Options
 from harness.run.setup import Setup
 from harness.sources.case_files import SHIPPED_CASES
 from harness.sources.declared import declared_subjects
+from harness.sources.suites import SHIPPED_RULES, Suite
 
 DEVICES = ("cpu", "cpu-sync", "vmvx", "vulkan", "vulkan-baseline", "cuda", "metal")
 
@@ -74,6 +75,13 @@ def test_the_workarounds_of_the_shipped_cases(setup):
         if listing.target is setup.targets[0]:
             subjects[listing.parent].append(listing.subject)
     assert unmet_claims(setup, SHIPPED_CASES / "known_issues.toml", subjects) == []
+
+
+def test_the_workarounds_of_the_suites():
+    """JAX's suite has no program with a dynamic size, or that needs libm. The shipped cases cover those claims."""
+    with Setup(Options(device=["cpu"])) as setup:
+        unmet = unmet_claims(setup, SHIPPED_RULES, {"suite-jax": Suite.parse("jax", SHIPPED_CASES).subjects()})
+    assert unmet == [f"the rule for {cases} names no case that is sure to fail" for cases in ("*", "*", "* on cpu*")]
 
 
 def test_a_workaround_that_does_not_help_is_found_out(setup, project):

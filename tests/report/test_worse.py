@@ -12,6 +12,7 @@ from harness.oracle.worsening import standing_of, worsening
 from harness.report.comparison import compare_verdicts
 from harness.report.summaries import what_changed
 from harness.report.trend_view import pass_rate_plots
+from harness.store.shadowed import Shadowed, read_shadowed
 from harness.store.stored import read_run
 
 KINDS = {
@@ -139,3 +140,11 @@ def test_one_binary_has_one_version_however_it_was_named(history, capsys, versio
     main(["compare", str(first), str(second)])
     assert (f"3.14.0 -> {version}" in capsys.readouterr().out) == is_named
     assert (f"IREE 3.14.0 → {version}" in history.build().index.read_text()) == is_named
+
+
+def test_a_merge_keeps_the_shadowed_tests(history, tmp_path):
+    shards = [history.add({name: "pass"}, shard=f"{number}/2") for number, name in enumerate("ab", 1)]
+    for shard in shards:
+        (shard / "shadow.jsonl").write_text(json.dumps(Shadowed(shard.name, 1, 0, 0).to_json()) + "\n")
+    assert main(["merge", *map(str, shards), "-o", str(tmp_path / "all")]) == 0
+    assert [test.id for test in read_shadowed(next(tmp_path.glob("all/runs/*")))] == [each.name for each in shards]
