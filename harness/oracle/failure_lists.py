@@ -31,7 +31,11 @@ class ListKey(NamedTuple):
     def of(cls, case: CaseOnTarget, versions: Versions) -> "ListKey":
         target = case.target
         # Brackets hold a driver's build, as in "llvmpipe (LLVM 15.0.6, 256 bits)". All CPUs share a list.
-        hardware = "" if target.device.driver.startswith("local") else re.sub(r" *\(.*?\)", "", target.description)
+        hardware = (
+            ""
+            if target.device.driver.startswith("local")
+            else re.sub(r" *\((?:[^()]|\([^()]*\))*\)", "", target.description)
+        )
         name = target_name(target.device.name, target.config.name)
         return cls(case.suite, name, hardware, _release(versions.get("iree_compiler")), _release(versions.get("jax")))
 
