@@ -112,3 +112,8 @@ def one_row_times_a_dynamic_matrix(row, matrix):
 @case(f16["2"], devices="vmvx")
 def halves_negated(x):
     return -x
+
+
+@case(f32["0"], f32["0"], f32[""], devices="cpu")
+def dot_of_empty_vectors(x, y, bias):
+    return x @ y + bias

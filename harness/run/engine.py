@@ -40,7 +40,9 @@ class Engine:
         self.oracle = Oracle(Reference(settings.limits(), self._cache))
         self._python = PythonWorker(settings.limits())
         memory_limit = settings.memory_limit or memory_bytes()
-        context = Context(settings.seed, settings.timeout, memory_limit, self.oracle.reference, self._python)
+        context = Context(
+            settings.seed, settings.timeout, memory_limit, self.oracle.reference, self._python, self._cache
+        )
         self.trials = Trials(context, self.oracle, 2 * self._planner.reach)
         self._current: Subject | None = None
 

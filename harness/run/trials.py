@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass, replace
 
+from harness.backends.cache import Cache
 from harness.core.config import JAX_EXPORT
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
@@ -32,22 +33,23 @@ class Trials:
         self._context, self._oracle, self._capacity = context, oracle, capacity
         self._made: OrderedDict[Subject, _Made] = OrderedDict()
 
-    def export(self, subject: Subject) -> Draft:
-        """Always afresh."""
+    def export(self, subject: Subject, cached: bool = True) -> Draft:
+        """Another draft than the one that is remembered here."""
+        context = self._context if cached else replace(self._context, cache=Cache(None))
         try:
             with user_code(Stage.EXPORT, subject.timeout or self._context.timeout, self._context.memory_limit):
-                draft = subject.export(self._context)
+                draft = subject.export(context)
         except StageError as error:
             draft = Draft(Trial("", obstacle=error.outcome), tuple)
         return replace(draft, trial=replace(draft.trial, refusal=subject.refusal, timeout=subject.timeout))
 
     def timed_export(self, subject: Subject) -> tuple[Trial, float]:
-        """With no help from JAX's caches."""
+        """With no help from JAX's caches, or ours."""
         import jax  # a bundle's host lacks it
 
         jax.clear_caches()
         started = time.perf_counter()
-        return self.export(subject).trial, time.perf_counter() - started
+        return self.export(subject, cached=False).trial, time.perf_counter() - started
 
     def of(self, subject: Subject, export: str, with_calls: bool) -> Trial:
         """Every export has the same calls, so their reference is computed once."""

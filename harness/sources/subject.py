@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from harness.backends.cache import Cache
 from harness.core.outcome import Stage
 from harness.core.target import Target
 from harness.core.trial import Call, Refusal, Trial
@@ -21,6 +22,7 @@ class Context:
     memory_limit: int
     reference: Reference
     python: PythonWorker
+    cache: Cache
 
 
 @dataclass(frozen=True)

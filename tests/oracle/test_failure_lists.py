@@ -161,7 +161,10 @@ def test_each_seed_and_each_card_has_its_own_list(issues):
     issues.update({"good": "wrong"}, seed=1)
     assert [issues.state("good", "wrong", seed=seed) for seed in (0, 1, 2)] == ["red", "known", "known"]
     issues.update({"good": "pass"}, LAVAPIPE)
-    for description, state in (("llvmpipe (LLVM 19.1.7, 512 bits)", "red"), ("NVIDIA H200", "unconfirmed")):
+    for description, state in (
+        ("llvmpipe (LLVM 19.1.7, 512 bits) (Mesa 25 (LLVM 19))", "red"),
+        ("NVIDIA H200", "unconfirmed"),
+    ):
         assert issues.state("good", "wrong", replace(LAVAPIPE, description=description)) == state
 
 

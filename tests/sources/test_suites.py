@@ -7,7 +7,10 @@ import pytest
 
 from harness import UsageError, export, f32
 from harness.core.trial import Call, Form, Trial
-from harness.sources.suites import Suite, jax_adapter, stablehlo_folder
+from harness.run import fingerprints
+from harness.run.engine import Engine
+from harness.run.settings import Settings
+from harness.sources.suites import Suite, jax_adapter, jax_primitives, stablehlo_folder
 from harness.sources.suites.stablehlo_checks import lift
 
 TEST = """
@@ -183,3 +186,20 @@ def test_a_vector_may_have_either_sign_and_a_wrong_one_may_not(engine):
     other_basis = left[:, [0, 1, 3, 2]] * np.float32([-1, 1, 1, -1])
     assert not engine.oracle.compare(Trial(""), call, [values, other_basis, right * np.float32([[-1], [1]])]).problem
     assert engine.oracle.compare(Trial(""), call, [values, other_basis, right]).problem
+
+
+def test_an_export_of_jaxs_suite_is_kept_until_the_seed_or_a_setting_changes(tmp_path, monkeypatch):
+    subject = next(each for each in Suite("jax").subjects() if each.case.startswith("add_dtypes_lhs_float32"))
+    exports, export_case = [], jax_primitives.export_case
+    monkeypatch.setattr(jax_primitives, "export_case", lambda *given: exports.append(1) or export_case(*given))
+
+    def made(**settings):
+        with Engine(Settings(cache=tmp_path, **settings)) as engine:
+            return fingerprints._digest(engine.trials.with_calls(subject)), len(exports)
+
+    first, _ = made()
+    assert made() == (first, 1)
+    other, count = made(seed=1)
+    assert other != first and count == 2
+    with jax.default_matmul_precision("highest"):
+        assert made()[1] == 3

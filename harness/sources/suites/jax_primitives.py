@@ -17,6 +17,7 @@ from harness.core.variant import Variant
 from harness.sources.cases import export_case
 from harness.sources.subject import Context, Draft, Subject
 from harness.sources.suites.jax_adapter import Primitive, primitives
+from harness.sources.suites.kept_exports import kept_export
 from harness.sources.tracing.skeleton import is_key
 
 
@@ -34,15 +35,19 @@ def primitive_subjects() -> list[Subject]:
 def _export(primitive: Primitive, context: Context) -> Draft:
     if primitive.unimplemented:
         raise StageError(Verdict.SKIPPED, Stage.REFERENCE, f"JAX does not implement it: {primitive.unimplemented}")
-    random = np.random.RandomState([zlib.crc32(primitive.name.encode()), context.seed % 2**32])
-    with jax.enable_x64(dtypes.needs_x64(primitive.dtype)):
-        arguments = jax.tree.map(_as_jax_would_take_it, tuple(primitive.make_arguments(random)))
-    draft = export_case(Case(lambda *given: primitive.function(*given), arguments), Variant(), context)
+    draft = kept_export(primitive.name, lambda: _as_case(primitive, context), context)
 
     def calls() -> list[Call]:
         return [_in_its_form(call, primitive.group) for call in draft.calls()]
 
     return replace(draft, trial=replace(draft.trial, ambiguity=Ambiguity.SKIP, needs_elements=True), calls=calls)
+
+
+def _as_case(primitive: Primitive, context: Context) -> Draft:
+    random = np.random.RandomState([zlib.crc32(primitive.name.encode()), context.seed % 2**32])
+    with jax.enable_x64(dtypes.needs_x64(primitive.dtype)):
+        arguments = jax.tree.map(_as_jax_would_take_it, tuple(primitive.make_arguments(random)))
+    return export_case(Case(lambda *given: primitive.function(*given), arguments), Variant(), context)
 
 
 def _in_its_form(call: Call, group: str) -> Call:
