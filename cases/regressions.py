@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from harness import c64, case, f16, f32, i32, u8, u32
+from harness import bool_, c64, case, f16, f32, i32, u8, u32
 
 # Wrong numbers, and a crash.
 
@@ -117,3 +117,8 @@ def halves_negated(x):
 @case(f32["0"], f32["0"], f32[""], devices="cpu")
 def dot_of_empty_vectors(x, y, bias):
     return x @ y + bias
+
+
+@case(bool_["5"], f32["5,5"], devices="cpu")
+def mask_times_a_transposed_matrix(mask, matrix):
+    return lax.dot_general(mask.astype(jnp.float32), matrix, (((0,), (1,)), ((), ())))

@@ -1,4 +1,4 @@
-"""Takes the sharding out of a program for one device, where it means nothing. IREE cannot parse it."""
+"""Takes the sharding out of a program for one device, where it means nothing. IREE cannot take it."""
 
 import math
 from typing import Any
@@ -8,34 +8,41 @@ from jax.extend.mlir.dialects import sdy
 
 from harness.ir import edits, mlir
 
-_IDENTITIES = {
-    *(f"sdy.{name}" for name in ("sharding_constraint", "reshard", "propagation_barrier")),
-    *(f"stablehlo.{name}" for name in ("all_reduce", "all_gather", "all_to_all", "reduce_scatter")),
-}
+_COLLECTIVES = {f"stablehlo.{name}" for name in ("all_reduce", "all_gather", "all_to_all", "reduce_scatter")}
+_IDENTITIES = {*(f"sdy.{name}" for name in ("sharding_constraint", "reshard", "propagation_barrier")), *_COLLECTIVES}
 _DEVICE_NUMBERS = ("stablehlo.partition_id", "stablehlo.replica_id")
+_ACROSS_DEVICES = (*_COLLECTIVES, *_DEVICE_NUMBERS, "stablehlo.collective_permute")  # a pmap leaves these, and no mesh
 _ATTRIBUTES = ("sdy.sharding", "sdy.sharding_rule", "mhlo.sharding")
 
 
 def may_be_sharded(text: str) -> bool:
     """Spares most modules a parse."""
-    return "sdy." in text or "@Sharding" in text
+    return any(word in text for word in ("sdy.", "@Sharding", *_ACROSS_DEVICES))
 
 
 def is_sharded(module: Any) -> bool:
     """A call to LAPACK has a rule for how it could be sharded, whether or not it is, so that does not count."""
     return any(
-        operation.name.startswith("sdy.") or mlir.custom_call_target(operation) == "Sharding"
-        for operation in mlir.walk(module.operation)
+        each.name.startswith("sdy.") or each.name in _ACROSS_DEVICES or mlir.custom_call_target(each) == "Sharding"
+        for each in mlir.walk(module.operation)
     )
 
 
 def device_count(text: str) -> int:
-    """Of the largest mesh in the module."""
+    """The most that the module itself, a mesh or a collective speaks of."""
     with mlir.parsed(text, may_grow=False) as module:
-        meshes = [
-            sdy.MeshAttr(each.attributes["mesh"]) for each in mlir.children(module.operation) if each.name == "sdy.mesh"
-        ]
-        return max((math.prod(sdy.MeshAxisAttr(axis).size for axis in mesh.axes) for mesh in meshes), default=1)
+        stated = module.operation.attributes
+        counts = [stated[name].value for name in ("mhlo.num_partitions", "mhlo.num_replicas") if name in stated]
+        return max([math.prod(counts), *map(_devices_of, mlir.walk(module.operation))])
+
+
+def _devices_of(operation: Any) -> int:
+    if operation.name == "sdy.mesh":
+        return math.prod(sdy.MeshAxisAttr(axis).size for axis in sdy.MeshAttr(operation.attributes["mesh"]).axes)
+    for name in ("replica_groups", "source_target_pairs"):
+        if name in operation.attributes and isinstance(operation.attributes[name], mlir.ir.DenseElementsAttr):
+            return int(np.array(operation.attributes[name]).max(initial=0)) + 1
+    return 1
 
 
 def remove_sharding(module: Any) -> None:

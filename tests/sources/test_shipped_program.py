@@ -12,6 +12,7 @@ import harness
 from harness import case, f32, u32
 from harness.core.config import JAX_EXPORT
 from harness.core.timing import Stopwatch
+from harness.ir import sharding
 from harness.ir.donation import donated_arguments
 from harness.ir.edits import without_locations
 from harness.run.engine import Engine
@@ -151,6 +152,25 @@ def test_our_own_refusal_is_not_the_value_error_that_a_case_expects(judge):
     assert judge(case(f32["3"], 2, raises=ValueError)(needs_a_value)).verdict == "error"
     assert judge(case(f32["3"], 2, raises=harness.UsageError)(needs_a_value)).verdict == "pass"
     assert judge(case(f32["3"], raises=ValueError)(lambda x: x.reshape(int("x")))).verdict == "pass"
+
+
+def test_the_collectives_of_a_pmap_over_one_device_are_taken_out(judge):
+    def averaged(x):
+        return lax.psum(x, "d") + lax.all_gather(x, "d")[0] * lax.axis_index("d") + lax.ppermute(x, "d", [(0, 0)])
+
+    outcome = judge(case(f32["1,4"])(lambda x: jax.pmap(averaged, "d")(x)))
+    assert outcome.verdict == "pass" and "has sharding ops" in outcome.message
+
+
+@pytest.mark.parametrize(
+    ("attributes", "pairs", "count"),
+    [("", "[[0, 0]]", 1), ("", "[[0, 2]]", 3), ("attributes {mhlo.num_replicas = 2 : i32}", "[[0, 0]]", 2)],
+)
+def test_a_module_with_no_mesh_may_still_be_for_several_devices(attributes, pairs, count):
+    permute = f'"stablehlo.collective_permute"(%x) {{source_target_pairs = dense<{pairs}> : tensor<1x2xi64>}}'
+    body = f"%y = {permute} : (tensor<f32>) -> tensor<f32>\nreturn %y : tensor<f32>"
+    text = f"module {attributes} {{ func.func @main(%x: tensor<f32>) -> tensor<f32> {{ {body} }} }}"
+    assert sharding.may_be_sharded(text) and sharding.device_count(text) == count
 
 
 def test_a_call_to_lapack_is_not_taken_for_sharding(engine):

@@ -23,7 +23,7 @@ MAX_MODULE_BYTES = 32 * 2**20
 _MLIR_SUFFIXES = (".mlir", ".mlirbc")
 _EXPORTED_SUFFIXES = (".jax", ".jaxexport", ".exported")  # JAX names none, so any other file is told by its content
 _DTYPE_IN_NAME = re.compile(r"_(bool|bfloat16|(?:float|u?int|complex)\d+)(?=_|$)")
-_UNSHARDED = "its sharding ops were taken out: they mean nothing on one device, and IREE cannot parse them"
+_UNSHARDED = "its sharding ops were taken out: they mean nothing on one device, and IREE cannot take them"
 
 
 def folder_subjects(folder: Path) -> list[Subject]:
