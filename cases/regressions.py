@@ -122,3 +122,18 @@ def dot_of_empty_vectors(x, y, bias):
 @case(bool_["5"], f32["5,5"], devices="cpu")
 def mask_times_a_transposed_matrix(mask, matrix):
     return lax.dot_general(mask.astype(jnp.float32), matrix, (((0,), (1,)), ((), ())))
+
+
+@case(f32["2,3,4"], f32["2,5,4"], devices="cpu")
+def dot_with_a_named_algorithm(a, b):
+    return jnp.einsum("bik,bjk->bij", a, b, precision=lax.DotAlgorithmPreset.BF16_BF16_F32)
+
+
+@case([f32[""]] * 40, devices="cpu")
+def sum_of_forty_arguments(terms):
+    return sum(terms)
+
+
+@case(np.ones((2, 4096), np.float16), np.ones((4096, 2), np.float16), devices="cpu")
+def long_dot_of_halves(a, b):
+    return a @ b
