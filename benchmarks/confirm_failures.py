@@ -1,6 +1,8 @@
-"""Do IREE's own tools agree? Runs the run.sh of one failure to compile for each signature, and of every other failure.
+"""Do IREE's own tools agree? Runs each failure's run.sh.
 
 python -m benchmarks.confirm_failures RUN_FOLDER...
+
+Of those that do not compile, or only overwrite an argument, one stands for each signature.
 """
 
 import argparse
@@ -13,6 +15,7 @@ from harness.backends.process.child import Exit
 from harness.core.outcome import Stage, Verdict
 from harness.core.result import Result
 from harness.core.signature import normalise
+from harness.oracle.worsening import overwrote_argument
 from harness.store.stored import read_run
 
 
@@ -41,7 +44,8 @@ def main() -> None:
     for run in parser.parse_args().runs:
         for result in read_run(run).results:
             if result.failure:
-                cluster = (result.target, result.signature if result.stage is Stage.COMPILE else result.id)
+                is_one_of_many = result.stage is Stage.COMPILE or overwrote_argument(result)
+                cluster = (result.target, result.signature if is_one_of_many else result.id)
                 clusters[cluster] = result, run / result.failure
     doubtful = [(result, folder) for result, folder in clusters.values() if not is_confirmed(result, folder)]
     for result, folder in doubtful:

@@ -12,11 +12,12 @@ from harness.core.markdown import escape, table
 from harness.core.outcome import Verdict
 from harness.core.result import Result
 from harness.oracle.worsening import overwrote_argument
-from harness.store.stored import read_run
+from harness.store.stored import StoredRun, read_run
 
 _TITLES = {"jax": "JAX's primitive harnesses", "stablehlo": "StableHLO's test files"}
 _FAULTS = {"iree": "IREE's fault", "scope": "out of scope", "jax": "reference's fault", None: "unexplained"}
 _COLUMNS = ("pass", "weak pass", "compiled", "skipped", "right results, argument overwritten", *_FAULTS.values())
+_SHADOW_COLUMNS = {"pass": "pass", "skipped": "skipped", "overwritten": _COLUMNS[4], "failed": "failed"}
 
 
 def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> list[str]:
@@ -61,6 +62,30 @@ def _section(suite: str, results: Sequence[Result]) -> Iterator[str]:
     yield from _table(["op group", *targets], cells)
 
 
+def _shadowed_row(file: str, results: Sequence[Result]) -> list[object]:
+    """A program that several tests ran counts once, by its worst result."""
+    in_order = sorted(results, key=lambda result: (result.verdict.is_failure, result.verdict is Verdict.PASS))
+    programs = {result.variant["program"]: result for result in in_order}.values()
+    counts = Counter(
+        "overwritten" if overwrote_argument(each) else "failed" if each.verdict.is_failure else str(each.verdict)
+        for each in programs
+    )
+    tests = {result.id.rpartition("[")[0] for result in results}
+    return [escape(file), len(tests), len(programs), *(counts[column] for column in _SHADOW_COLUMNS)]
+
+
+def _shadow_section(mode: str, runs: Sequence[StoredRun]) -> Iterator[str]:
+    by_file = defaultdict(list)
+    for result in (result for run in runs if mode in run.fields.get("arguments", ()) for result in run.results):
+        by_file[result.id.partition("::")[0]].append(result)
+    if by_file:
+        rows = [*sorted(by_file.items()), ("all", [result for each in by_file.values() for result in each])]
+        yield f"## JAX's and optax's own tests, under `{mode}`\n"
+        yield "On `cpu`. [Your own tests](shadow.md#figures) says how they were sampled.\n"
+        header = ["file", "tests with a program", "distinct programs", *_SHADOW_COLUMNS.values()]
+        yield from _table(header, (_shadowed_row(*row) for row in rows))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path)
@@ -79,6 +104,8 @@ def main() -> None:
     for suite in _TITLES:
         if own := [result for result in results if result.tags["suite"] == suite]:
             print("\n".join(_section(suite, own)))
+    for mode in ("--shadow", "--shadow-live"):
+        print("\n".join(_shadow_section(mode, runs)))
 
 
 if __name__ == "__main__":
