@@ -117,7 +117,7 @@ class Shadow:
                 caller.waiting_bytes += use.keep(sample)
             elif not use.obstacle:
                 caller.passed_over += 1
-            if self.live_target:
+            if self.live_target and not called.computes_nothing:
                 results = self._live(results, caller, use, sample, self.live_target)
             if caller.waiting_bytes > _MOST_WAITING_BYTES or len(caller.uses) >= _MOST_USES:
                 self._judge_waiting(caller)

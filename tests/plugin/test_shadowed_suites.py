@@ -361,3 +361,9 @@ def test_a_test_that_is_cut_short_is_named(project):
     project.write("test_mine.py", "def test_whole(): pass\ndef test_cut(): raise KeyboardInterrupt")
     run = project.pytest("--shadow", "--device=cpu")
     assert re.findall(r"interrupted or crashed: (.*)", run.output) == ["test_mine.py::test_cut"]
+
+
+def test_a_live_test_goes_on_past_a_program_with_no_result(project):
+    project.cases("def test_it(): assert jax.jit(lambda x: None)(np.ones(2)) is None", "test_theirs.py")
+    run = project.pytest("test_theirs.py", "--shadow-live", "--device=vmvx")
+    assert run.status == 0 and "it returns no array" in run.output, run.output

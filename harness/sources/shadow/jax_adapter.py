@@ -58,6 +58,7 @@ _NEEDED = {
     source_info_util: ("reset_name_stack",),
     lax: ("_convert_element_type",),
 }
+_NO_RESULTS = "it returns no array"
 _NEEDED_SLOTS = {"_local_devices", "has_host_callbacks", "mut", "name", "__weakref__"}
 
 
@@ -81,6 +82,11 @@ class Program:
     obstacle: str | None = None  # why it cannot be captured
     _lowered: Any = None
     exports: dict[Any, Any] = field(default_factory=dict)  # kept here, to be freed when JAX frees the executable
+
+    @property
+    def computes_nothing(self) -> bool:
+        """As where an eager jvp works on the empty tangent of an integer."""
+        return self.obstacle == _NO_RESULTS
 
     @cached_property
     def _inputs(self) -> dict[int, Any]:
@@ -201,7 +207,7 @@ def _obstacle(executable: Any, lowered: _Lowered) -> str | None:
     for aval in map(core.physical_aval, _that_hold_data(avals).values()):
         if not dtypes.is_supported(aval.dtype):
             return f"the element type {aval.dtype} cannot cross the runtime boundary"
-    return None if _that_hold_data(lowered.jaxpr.out_avals) else "it returns no array"
+    return None if _that_hold_data(lowered.jaxpr.out_avals) else _NO_RESULTS
 
 
 def _with_own_constants(value: Any, done: dict[int, Any]) -> Any:
