@@ -65,6 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
     options, allowed = Options.parsed(arguments), workload.case.devices or ("cpu",)
     with Setup(replace(options, device=options.device or ["cpu" if "cpu" in allowed else allowed[0]])) as setup:
         engine, target = setup.engine, setup.only_target("advice is")
+        workload.check_size(engine.settings.usable_memory)
         if not target.present:
             raise UsageError(
                 f"{target.name} is absent, so calls cannot be timed ({target.absence}); choose another --device"

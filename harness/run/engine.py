@@ -8,7 +8,6 @@ from harness.backends.base import Backends
 from harness.backends.cache import Cache
 from harness.backends.host import turn_on
 from harness.core.errors import StageError
-from harness.core.machine import memory_bytes
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
@@ -39,9 +38,8 @@ class Engine:
         self._planner = Planner(settings.jobs, self._batches, self._exported_ahead)
         self.oracle = Oracle(Reference(settings.limits(), self._cache))
         self._python = PythonWorker(settings.limits())
-        memory_limit = settings.memory_limit or memory_bytes()
         context = Context(
-            settings.seed, settings.timeout, memory_limit, self.oracle.reference, self._python, self._cache
+            settings.seed, settings.timeout, settings.usable_memory, self.oracle.reference, self._python, self._cache
         )
         self.trials = Trials(context, self.oracle, 2 * self._planner.reach)
         self._current: Subject | None = None

@@ -23,6 +23,10 @@ class Settings:
     seed: int = 0
     piecewise: bool = False
 
+    @property
+    def usable_memory(self) -> int:
+        return self.memory_limit or memory_bytes()
+
     def limits(self, timeout: float | None = None) -> Limits:
         """A case's own timeout replaces the run's."""
         return Limits(timeout or self.timeout, self.memory_limit)

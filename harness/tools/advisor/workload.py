@@ -11,6 +11,7 @@ import numpy as np
 from harness.core.case import Case
 from harness.core.declaration import declarations_of
 from harness.core.errors import UsageError, unknown_name
+from harness.core.inputs import check_input_size
 from harness.core.spec import Spec
 from harness.sources.case_files import SHIPPED_CASES, import_case_file, import_problem
 from harness.sources.cases import case_subjects
@@ -33,6 +34,10 @@ class Workload:
     def mean(self, at_each_length: np.ndarray) -> float:
         """Over all the calls."""
         return float(np.average(at_each_length, weights=np.array(list(self.calls.values()), float)))
+
+    def check_size(self, memory_limit: int) -> None:
+        sizes = {**self.case.variants()[0].sizes, self.size: max(self.calls)}
+        check_input_size(jax.tree.leaves(self.case.arguments), sizes, memory_limit)
 
     def at(self, length: int) -> Subject:
         return self._subject(sizes={**self.case.sizes, self.size: (length,)}, constraints=())
@@ -88,9 +93,7 @@ def make_workload(where: str, sizes: Mapping[str, Mapping[int, int]]) -> Workloa
     held = {other: tuple(sizes.get(other, values))[:1] for other, values in declared.items() if other != size}
     static, substitute = ({key: values[:1] for key, values in axes.items()} for axes in (case.static, case.substitute))
     case = replace(case, sizes=held, dynamic={}, static=static, substitute=substitute, patterns=())
-    workload = Workload(where, name, _with_true_mask(case), size, sizes[size])
-    workload.at(max(workload.calls))  # refuses inputs that are too large
-    return workload
+    return Workload(where, name, _with_true_mask(case), size, sizes[size])
 
 
 def _with_true_mask(case: Case) -> Case:
