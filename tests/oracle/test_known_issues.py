@@ -125,6 +125,16 @@ def test_only_a_specific_diagnostic_gets_a_hint(device, verdict, stage, message,
 
 
 @pytest.mark.parametrize(
+    ("name", "is_known"), [("scatter_min_float32_1_5_float32_1", True), ("scatter_min_float32_1_125_float32_1", False)]
+)
+def test_a_corrupted_heap_is_known_only_for_a_scatter_that_is_out_of_range(name, is_known):
+    case = CaseOnTarget(f"suite-stablehlo::{name}[cpu]", name, on())
+    rules = KnownIssues.load(SHIPPED_RULES, BUILT_IN, BUILT_IN_CONFIGS).for_case(case, VERSIONS, 0).rules
+    assert decides(rules, Outcome(Verdict.CRASH, Stage.LOAD, "the IREE runtime died of SIGABRT")) == is_known
+    assert not decides(rules, Outcome(Verdict.MISMATCH, Stage.NUMERICS, "1 of 5 elements differ"))
+
+
+@pytest.mark.parametrize(
     "data",
     [
         FILE.encode("utf-8-sig"),
