@@ -45,4 +45,6 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# As pip does for a wheel. Where Python may not write bytecode, every worker would compile its sources again.
+	$(BIN)/python -m compileall -q harness pytest_harness.py
 	touch $@
