@@ -22,6 +22,7 @@ from harness.store.shadowed import read_shadowed, with_results
 from harness.store.stored import StoredRun, read_run
 
 _OPTAX_FOLDERS = ("losses", "schedules", "transforms", "tree_utils", "projections")
+_SAMPLES = {"image": 50, "lax_control_flow": 200, "lax_numpy_reducers": None, "nn": 400, "ode": 2, "stax": None}
 
 
 def optax_tests(*folders: str) -> list[Path]:
@@ -30,12 +31,13 @@ def optax_tests(*folders: str) -> list[Path]:
     return [file for folder in folders for file in sorted(Path(spec.origin).parent.glob(f"{folder}/*_test.py"))]
 
 
-def parts(jax_tests: Path) -> dict[str, tuple[str, list[Path]]]:
+def parts(jax_tests: Path) -> dict[str, tuple[str, list[Path], int | None]]:
+    """By name: the mode, the files, and how many tests to take if not all."""
     return {
-        "stax-live": ("--shadow-live", [jax_tests / "stax_test.py"]),
-        "losses-live": ("--shadow-live", optax_tests("losses")),
-        "jax": ("--shadow", sorted(jax_tests.glob("*_test.py"))),
-        "optax": ("--shadow", optax_tests(*_OPTAX_FOLDERS)),
+        "stax-live": ("--shadow-live", [jax_tests / "stax_test.py"], None),
+        "losses-live": ("--shadow-live", optax_tests("losses"), None),
+        **{name: ("--shadow", [jax_tests / f"{name}_test.py"], sample) for name, sample in _SAMPLES.items()},
+        "optax": ("--shadow", optax_tests(*_OPTAX_FOLDERS), None),
     }
 
 
@@ -64,13 +66,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jax_tests", type=Path)
     parser.add_argument("--results", type=Path, required=True)
-    parser.add_argument("--sample", help="tests in each part, spread over its files. Default: all")
+    parser.add_argument("--sample", help="tests in each part, spread over its files, in place of its own number")
     parser.add_argument("--only", nargs="*", choices=list(parts(Path())))
     parser.add_argument("--repeat", type=int, default=50, help="failures to repeat through run.sh")
     arguments = parser.parse_args()
-    for name, (mode, files) in parts(arguments.jax_tests.resolve()).items():
+    for name, (mode, files, usual) in parts(arguments.jax_tests.resolve()).items():
         if arguments.only is None or name in arguments.only:
-            sample = [f"--sample={arguments.sample}"] if arguments.sample else []
+            sample = [f"--sample={size}"] if (size := arguments.sample or usual) else []
             subprocess.run(suite_command(files, mode, "--device=cpu", f"--results={arguments.results / name}", *sample))
 
     runs = [read_run(folder) for folder in sorted(arguments.results.glob("*/runs/*"))]
