@@ -367,3 +367,18 @@ def test_a_live_test_goes_on_past_a_program_with_no_result(project):
     project.cases("def test_it(): assert jax.jit(lambda x: None)(np.ones(2)) is None", "test_theirs.py")
     run = project.pytest("test_theirs.py", "--shadow-live", "--device=vmvx")
     assert run.status == 0 and "it returns no array" in run.output, run.output
+
+
+@pytest.mark.parametrize("mode", ["--shadow", "--shadow-live"])
+def test_results_that_are_literals_stay_in_the_module(project, mode):
+    suite = """
+        @pytest.mark.parametrize("number", [2, 2.5, 2j, True])
+        def test_it(number):
+            assert jax.jit(lambda x: number)(np.float32(1)) == number
+            assert jax.jit(lambda x: (number, -x))(np.float32(1)) == (number, -1)
+    """
+    project.cases(suite, "test_theirs.py")
+    run = project.pytest("test_theirs.py", mode, "--device=cpu")
+    assert run.status == 0, run.output
+    assert [each["verdict"] for each in run.results if "[lambda_" in each["id"]] == ["pass"] * 8
+    assert len({each["variant"]["program"] for each in run.results if "[lambda_" in each["id"]}) == 8

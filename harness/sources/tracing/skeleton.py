@@ -164,13 +164,12 @@ def _split_node(value: Any, path: str, parts: Parts, numbers_are_static: bool) -
 
 
 def _split_leaf(value: Any, path: str, parts: Parts, numbers_are_static: bool) -> Skeleton:
-    is_number = isinstance(value, bool | int | float | complex) and type(value).__module__ == "builtins"
     if is_key(value):
         parts.is_plain = False
         parts.add(without_key_type(value), path)
         example = jnp.zeros((), value.dtype) if isinstance(value, jax.ShapeDtypeStruct) else value
         return _Key(value.dtype, jax.random.key_impl(example))
-    if _is_array(value) or (is_number and not numbers_are_static):
+    if _is_array(value) or (_is_number(value) and not numbers_are_static):
         parts.add(value, path)
         return _Array()
     if hidden := _hidden_array(value):
@@ -197,6 +196,12 @@ def _is_array(value: Any) -> bool:
     """Or something that stands for one. A layer may have a dtype too, but has no shape."""
     is_like_one = hasattr(value, "dtype") and hasattr(value, "shape") and not isinstance(value, type)
     return isinstance(value, Spec | ElementType) or (is_like_one and not _is_a(value, "flax.linen", "Module"))
+
+
+def _is_number(value: Any) -> bool:
+    """Python's own, or a literal that JAX has given a dtype. Other subclasses, such as an IntEnum, are settings."""
+    is_python_own = type(value).__module__ == "builtins"
+    return isinstance(value, bool | int | float | complex) and (is_python_own or hasattr(value, "dtype"))
 
 
 def _hidden_array(value: Any) -> str | None:
