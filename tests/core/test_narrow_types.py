@@ -1,6 +1,7 @@
 """fp8, packed integers and complex128, from a spec to a verdict."""
 
 import functools
+import platform
 
 import jax.numpy as jnp
 import ml_dtypes
@@ -49,9 +50,9 @@ def test_a_spec_refuses_what_its_type_does_not_hold():
 
 @pytest.mark.parametrize("device", ["cpu", "xla", "interpreter"])
 def test_they_cross_the_boundary_both_ways(judge, device):
-    specs = [*(getattr(harness, name)["4,6"] for name in IN_IREE), i4["4,6"], u4["4,6"]]
+    specs = [*(getattr(harness, name)["4,8"] for name in IN_IREE), i4["4,8"], u4["4,8"]]
 
-    @case(specs, f32["24"].between(0, 7), c128["3"])
+    @case(specs, f32["32"].between(0, 7), c128["3"])
     def both_ways(narrow, x, z):
         return [(each.astype(jnp.float32), x.astype(each.dtype), each.T) for each in narrow], z * z
 
@@ -64,6 +65,16 @@ def test_what_iree_cannot_compile_fails_at_compile(judge, spec):
     transposed = case(spec)(lambda x: x.T)
     assert (judge(transposed).verdict, judge(transposed).stage) == ("error", "compile")
     assert judge(transposed, "xla").verdict == "pass"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names x86 processors")
+def test_iree_cannot_compile_a_partial_vector_of_nibbles_for_avx512(judge):
+    """24 elements fill three of AVX2's vectors, but only one and a half of AVX-512's."""
+    widened = case(i4["24"])(lambda x: x.astype(jnp.float32))
+    wide = judge(widened, flags=("--iree-llvmcpu-target-cpu=znver4",))
+    assert (wide.verdict, wide.stage) == ("error", "compile")
+    assert "vector.maskedload" in wide.message
+    assert judge(widened, flags=("--iree-llvmcpu-target-cpu=x86-64-v3",)).verdict == "pass"
 
 
 def test_the_library_takes_and_returns_them():
