@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # fmt: off
 __all__ = [  # noqa: RUF022  (by subject)
-    "case", "scenario", "lazy", "named_constant",
+    "case", "scenario", "lazy", "weights", "named_constant",
     "export", "Module", "Executable", "load_results", "UsageError", "StageError",
     "Program", "IREE", "like", "kernel", "store_global",
     "Spec", "f16", "bf16", "f32", "f64", "c64", "c128", "bool_",
@@ -53,6 +53,7 @@ if TYPE_CHECKING:
         u32,
         u64,
     )
+    from harness.core.weights import weights
     from harness.report.tables.frames import load_results
     from harness.sources.decorators import case, scenario
     from harness.sources.program.declaring import kernel, like
@@ -66,6 +67,7 @@ else:
         "api.program": ("IREE", "Program"),
         "core.case": ("lazy",),
         "core.errors": ("StageError", "UsageError"),
+        "core.weights": ("weights",),
         "report.tables.frames": ("load_results",),
         "sources.decorators": ("case", "scenario"),
         "sources.program.declaring": ("kernel", "like"),

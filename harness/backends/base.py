@@ -114,6 +114,13 @@ class KeepsWorkers(Protocol):
 
 
 @runtime_checkable
+class TakesWeights(Protocol):
+    """It is given `harness.weights` as IREE's named parameters, once for each load. Otherwise they stay arguments."""
+
+    takes_weights: bool
+
+
+@runtime_checkable
 class DumpsIr(Protocol):
     """A case's `ir=` can check its phases. Otherwise only the patterns for the export apply."""
 

@@ -13,6 +13,8 @@ from harness.core.timing import steady_seconds
 from harness.core.trial import Arrays
 from harness.ir.dialects import without_tuples
 from harness.ir.edits import as_main
+from harness.ir.iree_globals import kept_dtype
+from harness.ir.parameters import symbols
 from harness.ir.resizing import specialised
 from harness.ir.stateless import Stateless, initial_state, without_state
 
@@ -38,10 +40,17 @@ class PureService(Runtime):
         return self.runnable(specialised(module, shapes))
 
     def load(self, slot: str, driver: str, index: int | None, artifact: bytes, parameters: Sequence[Any]) -> None:
-        if parameters:
-            raise Unsupported("only IREE can swap parameters in a compiled module")
         self._modules[slot] = artifact.decode()
         self._states[slot] = initial_state(self._modules[slot])
+        given = dict(parameters)
+        if any(isinstance(each, str) for each in given.values()):
+            raise Unsupported("only IREE can read parameters from an archive")
+        for symbol, name in symbols(self._modules[slot]).items() if given else ():
+            self._states[slot][symbol] = self.resident(given[name].view(kept_dtype(given[name].dtype)))
+
+    def resident(self, parameter: np.ndarray) -> Any:
+        """A parameter as it is held between calls."""
+        return parameter
 
     def bound(self, slot: str, function: str, inputs: Arrays) -> tuple[Runnable, Arrays]:
         """The function for these shapes, and its inputs with the state that it reads."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from harness.core.artifact import Artifact
 from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.weights import WeightNames
 
 EXPORTED = "stablehlo"  # the phase of the module itself
 
@@ -114,6 +115,7 @@ class Trial:
     input_names: tuple[str, ...] = ()  # as the user's function knows them, if it does
     meant_nan: tuple[str, ...] = ()  # the outputs that the case expects to be NaN throughout
     refuses_nan: bool = False  # whether any other such output is red: its inputs were drawn, and could be better
+    weights: WeightNames = field(default_factory=dict)  # the inputs of @main that its binary reads as parameters
 
 
 def result_paths(count: int) -> tuple[str, ...]:

@@ -1,10 +1,13 @@
-"""Turns named constants into IREE parameters, whose values are supplied when the artifact is loaded."""
+"""Turns named constants and weights into IREE parameters, whose values are supplied when the artifact is loaded."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 
+from harness.core.weights import WeightNames, scope_and_key, without_weights
 from harness.ir import constants, iree_globals, mlir
 
 _NAME, _TYPE = "harness.parameter", "harness.type"
@@ -19,15 +22,80 @@ def extract(module_text: str) -> tuple[str, dict[str, np.ndarray]]:
         first = len(mlir.children(module.operation))
         for number, (name, constant) in enumerate(chosen.items(), first):
             symbol, typed = f"{_NAME}.{number}", mlir.TensorType(constant.value.dtype, constant.value.shape)
-            label = ir.StringAttr.get(name)
-            source = ir.Attribute.parse(f"#flow.parameter.named<{label}> : {iree_globals.kept_type(typed)}")
             with ir.InsertionPoint.at_block_begin(module.body):
-                attributes = iree_globals.declare(symbol, typed, source).attributes
-            attributes[_NAME], attributes[_TYPE] = label, ir.TypeAttr.get(mlir.to_mlir_type(typed.dtype, typed.shape))
+                declare(symbol, name, typed, is_scoped=False)
             constants.redirect(name, constant, partial(iree_globals.load, symbol, typed))
         constants.remove_markers(module)
         mlir.drop_dead_functions(module)
         return mlir.to_text(module), {name: constant.value for name, constant in chosen.items()}
+
+
+def declare(symbol: str, name: str, typed: mlir.TensorType, is_scoped: bool = True) -> None:
+    """A global whose value is the parameter."""
+    label = "::".join(str(ir.StringAttr.get(part)) for part in (scope_and_key(name) if is_scoped else [name]))
+    source = ir.Attribute.parse(f"#flow.parameter.named<{label}> : {iree_globals.kept_type(typed)}")
+    attributes = iree_globals.declare(symbol, typed, source).attributes
+    attributes[_NAME] = ir.StringAttr.get(name)
+    attributes[_TYPE] = ir.TypeAttr.get(mlir.to_mlir_type(typed.dtype, typed.shape))
+
+
+def with_weights(module_text: str, names: WeightNames, locations: bool = False) -> tuple[str, dict[int, str]]:
+    """The module whose @main reads these arguments as parameters, and those of them that it needs."""
+    with mlir.parsed(module_text) as module:
+        functions = mlir.functions(module)
+        main, needed = functions["main"], {}
+        block = mlir.entry_block(main)
+        first = block.operations[0]
+        for position, name in sorted(names.items()):
+            argument = block.arguments[position]
+            typed, symbol = mlir.tensor_type(argument.type), f"harness.weight.{position}"
+            if 0 not in typed.shape and _is_read(argument, functions):
+                needed[position] = name
+                with ir.InsertionPoint(main):
+                    declare(symbol, name, typed)
+            with ir.InsertionPoint(first):
+                value = iree_globals.load(symbol, typed) if position in needed else _zeros(typed)
+            argument.replace_all_uses_with(value)
+        _remove_arguments(main, names)
+        return mlir.to_text(module, locations), needed
+
+
+def _is_read(value: Any, functions: dict[str, Any]) -> bool:
+    """False if it is only handed on to functions that ignore it, as a jitted function is handed a whole file."""
+
+    def reads(user: Any, position: int) -> bool:
+        callee = functions.get(mlir.callee(user)) if user.name == "func.call" else None
+        return callee is None or _is_read(mlir.entry_block(callee).arguments[position], functions)
+
+    return any(reads(use.owner.operation, use.operand_number) for use in value.uses)
+
+
+def _zeros(typed: mlir.TensorType) -> Any:
+    zero = mlir.emit_constant(np.zeros((), typed.dtype))
+    return stablehlo.broadcast_in_dim(mlir.to_mlir_type(typed.dtype, typed.shape), zero, [])
+
+
+def _remove_arguments(function: Any, names: WeightNames) -> None:
+    """The others keep their attributes, such as the marks of donation."""
+    kept = {name: function.attributes[name] for name in ("arg_attrs", "res_attrs") if name in function.attributes}
+    if "arg_attrs" in kept:
+        kept["arg_attrs"] = ir.ArrayAttr.get(without_weights(list(kept["arg_attrs"]), names))
+    for position in sorted(names, reverse=True):
+        mlir.entry_block(function).erase_argument(position)
+    mlir.refresh_function_type(function)
+    for name, attribute in kept.items():
+        function.attributes[name] = attribute
+
+
+def symbols(module_text: str) -> dict[str, str]:
+    """The name of each parameter, by the symbol of its global."""
+    with mlir.parsed(module_text) as module:
+        members = [each for each in mlir.children(module.operation) if _NAME in each.attributes]
+        return {mlir.symbol_name(each): each.attributes[_NAME].value for each in members}
+
+
+def is_parameter(declaration: Any) -> bool:
+    return _NAME in declaration.attributes
 
 
 def declared(module_text: str) -> dict[str, mlir.TensorType]:

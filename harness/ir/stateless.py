@@ -8,6 +8,7 @@ import numpy as np
 from harness.ir import mlir
 from harness.ir.edits import opened, verified
 from harness.ir.mlir import ir
+from harness.ir.parameters import is_parameter
 
 _FOR_IREE = ("tensor.cast", "util.optimization_barrier")
 
@@ -58,7 +59,7 @@ def initial_state(text: str) -> dict[str, np.ndarray]:
         return {
             mlir.symbol_name(each): mlir.attribute_array(each.attributes["initial_value"])
             for each in _globals(module)
-            if "initial_value" in each.attributes
+            if "initial_value" in each.attributes and not is_parameter(each)
         }
 
 

@@ -129,7 +129,7 @@ class Batches:
 
 
 def _can_share(trial: Trial) -> bool:
-    is_special = trial.patterns or trial.stateful or trial.artifact
+    is_special = trial.patterns or trial.stateful or trial.artifact or trial.weights
     return not is_special and 0 < len(trial.module) <= _LARGEST_SUBMITTED_MODULE
 
 

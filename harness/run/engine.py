@@ -26,7 +26,7 @@ from harness.run.execution import Execution
 from harness.run.planning import Planner
 from harness.run.settings import Settings
 from harness.run.trials import Trials
-from harness.run.workarounds import Compiled, as_compiled
+from harness.run.workarounds import Compiled, as_compiled, with_parameters
 from harness.sources.python_worker import PythonWorker
 from harness.sources.subject import Context, Subject
 
@@ -58,7 +58,8 @@ class Engine:
         if obstacle := self._obstacle(trial, target):
             raise StageError.of(obstacle)
         compiled, limits = as_compiled(trial, target), self.settings.limits(trial.timeout)
-        module = (located and compiled.trial.located) or compiled.trial.module
+        given, _ = with_parameters(compiled.trial, self.backends.of(target))
+        module = (located and given.located) or given.module
         phases = {each.phase for each in patterns_for(trial, target, self.backends.of(target))} - {EXPORTED}
         try:
             artifact = trial.artifact or self._builder.artifact(module, compiled.target, limits, phases, stopwatch)
@@ -120,8 +121,11 @@ class Engine:
         return None
 
     def _built(self, compiled: Compiled, artifact: Artifact) -> Built:
-        trial, limits = compiled.trial, self.settings.limits(compiled.trial.timeout)
-        return Built(artifact, trial.module, trial.located, compiled.rewrites, compiled.target, limits, self.backends)
+        target, rewrites, limits = compiled.target, compiled.rewrites, self.settings.limits(compiled.trial.timeout)
+        given, read = with_parameters(compiled.trial, self.backends.of(target))
+        return Built(
+            artifact, given.module, given.located, rewrites, target, limits, self.backends, given.weights, read
+        )
 
     def judge_all(self, trials: Sequence[Trial], target: Target) -> Iterator[Outcome]:
         """In order. Those that can share a compile do, and are compiled while the first ones run."""
@@ -159,14 +163,17 @@ class Engine:
             raise StageError.of(trial.obstacle)
         built, (call,) = self.build(trial, target), trial.calls
         with turn_on(target):
-            return built.load().call(call.function, call.inputs, built.limits)
+            return built.load(built.parameters(call.inputs)).call(
+                call.function, built.arguments(call.inputs), built.limits
+            )
 
     def profile(self, trial: Trial, target: Target) -> Profile:
         """What the compiler says about its work on what `build` would give it. Raises StageError."""
         backend, compiled = self.backends.of(target), as_compiled(trial, target)
         if not isinstance(backend, Profiles):
             return Profile()
-        return backend.profile(compiled.trial.module, compiled.target, self.settings.limits(trial.timeout))
+        module = with_parameters(compiled.trial, backend)[0].module
+        return backend.profile(module, compiled.target, self.settings.limits(trial.timeout))
 
     def trial(self, subject: Subject, target: Target, with_calls: bool = False) -> Trial:
         """It has calls if the device is present, or they are asked for."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from harness.backends.base import Instance, TimesCalls, WatchesArguments
+from harness.backends.base import Instance, ParameterValues, TimesCalls, WatchesArguments
 from harness.backends.turns import turn_on
 from harness.core.artifact import Figures
 from harness.core.errors import StageError
@@ -11,6 +11,7 @@ from harness.core.outcome import Kind, Outcome, Stage, Verdict, failure_with, jo
 from harness.core.target import Target
 from harness.core.timing import Stopwatch, steady_seconds
 from harness.core.trial import Call, Trial
+from harness.core.weights import without_weights
 from harness.oracle.evidence import Evidence, advice_on_width, all_nan, passed
 from harness.run import checks
 from harness.run.built import Built
@@ -26,6 +27,8 @@ class Execution:
         self._bench, self._oracle, self._trial, self._target = bench, bench.oracle, trial, target
         self._limits, self._host = bench.settings.limits(trial.timeout), bench.backends.host(target)
         self._instance: Instance | None = None
+        self._built: Built | None = None
+        self._parameters: ParameterValues = {}
         self._evidence: list[Evidence] = []
 
     def in_a_batch(self, built: Built) -> Outcome | None:
@@ -117,18 +120,25 @@ class Execution:
         self._host.restart()
         self._instance = None
 
+    def _loaded_for(self, built: Built, call: Call) -> Instance:
+        """A check may have loaded another program since the last call, and this call may have other weights."""
+        parameters = built.parameters(call.inputs)
+        has_the_same = all(each is self._parameters.get(name) for name, each in parameters.items())
+        if not (self._instance and built.is_loaded and has_the_same):
+            self._instance = None
+            self._instance, self._built, self._parameters = built.load(parameters), built, parameters
+        return self._instance
+
     def _call(self, built: Built, call: Call) -> Outcome:
         try:
             with turn_on(self._target):
-                # A check may have loaded another program since the last call.
-                if not (self._instance and built.is_loaded):
-                    self._instance = built.load()
-                instance = self._instance
-                outputs = instance.call(call.function, call.inputs, self._limits)
+                instance = self._loaded_for(built, call)
+                outputs = instance.call(call.function, built.arguments(call.inputs), self._limits)
                 changed = instance.overwritten(self._limits) if isinstance(instance, WatchesArguments) else []
         except StageError as error:
             return error.outcome
-        made = Made(self._bench, self._trial, self._target, call, outputs, tuple(changed))
+        positions = without_weights(range(len(call.inputs)), built.weights)
+        made = Made(self._bench, self._trial, self._target, call, outputs, tuple(positions[i] for i in changed))
         values = judged_values(made)
         self._evidence += () if call.is_extra else values.evidence
         if findings := [*values.findings, *checks.findings_of(made)]:
@@ -157,12 +167,13 @@ class Execution:
 
     def _time(self, call: Call, stopwatch: Stopwatch) -> Figures:
         instance, limits = self._instance, replace(self._limits, seconds=5 * self._limits.seconds + 1)  # for several
-        assert instance
+        assert instance and self._built
+        inputs = self._built.arguments(call.inputs)
         if isinstance(instance, TimesCalls):
-            return instance.time(call.function, call.inputs, limits, stopwatch)
+            return instance.time(call.function, inputs, limits, stopwatch)
         if not stopwatch.whole:  # from here, a run cannot be told from its transfers
             return {}
-        whole_call = partial(instance.call, call.function, call.inputs, limits)
+        whole_call = partial(instance.call, call.function, inputs, limits)
         return {"call_seconds": steady_seconds(whole_call, stopwatch.budget)}
 
 

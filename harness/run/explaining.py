@@ -14,7 +14,7 @@ from harness.run.engine import Engine
 from harness.run.listing import Listing
 from harness.run.rule_workarounds import pass_with
 from harness.run.setup import Setup
-from harness.run.workarounds import as_compiled
+from harness.run.workarounds import as_compiled, with_parameters
 from harness.sources.case_files import SHIPPED_CASES
 from harness.sources.suites import SHIPPED_RULES
 
@@ -28,8 +28,10 @@ def explained(setup: Setup, listing: Listing, trial: Trial, outcome: Outcome, re
     if not (trial.module and is_the_backends) or outcome.wrong_piece:
         return result
     engine, compiled = setup.engine, as_compiled(trial, listing.target)
+    backend = engine.backends.of(listing.target)
+    given, _ = with_parameters(compiled.trial, backend)
     retry = replace(trial, timeout=_retry_seconds(setup, trial))
-    culprit, hints = _culprit(engine, retry, compiled.trial, outcome, listing.target), result.hints
+    culprit, hints = _culprit(engine, retry, given, outcome, listing.target), result.hints
     if outcome.rewrites:
         from harness.run.rewrite_fault import Culprit, who_is_at_fault
 
@@ -37,9 +39,9 @@ def explained(setup: Setup, listing: Listing, trial: Trial, outcome: Outcome, re
         if responsibility.culprit is not Culprit.BACKEND:
             return replace(result, cause=str(responsibility), place=culprit.place)
         hints += (str(responsibility),)
-    backend, limits, cause = engine.backends.of(listing.target), engine.settings.limits(retry.timeout), None
+    limits, cause = engine.settings.limits(retry.timeout), None
     if isinstance(backend, ExplainsFailures):
-        cause = backend.cause(outcome, culprit, compiled.trial.module, compiled.target, limits)
+        cause = backend.cause(outcome, culprit, given.module, compiled.target, limits)
     advice = (_shipped_rule(setup, listing, outcome, culprit.name), _way_round(setup, listing))
     return replace(result, cause=cause, place=culprit.place, hints=(*hints, *filter(None, advice)))
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from harness.backends.base import ParameterValues
+from harness.core import dtypes
 from harness.core.errors import UsageError
 from harness.core.values import fit_all
 from harness.ir.mlir import TensorType
@@ -43,7 +44,9 @@ class Parameters:
             if not arrays:
                 raise UsageError("it holds no values")
             fitted = fit_all(arrays, self.declared)
-        values = {name: stored if is_archive(path) and each is arrays[name] else each for name, each in fitted.items()}
+        # An archive gives a whole byte to an element that IREE packs.
+        as_stored = {name for name, each in fitted.items() if each is arrays[name] and dtypes.bits(each.dtype) >= 8}
+        values = {name: stored if is_archive(path) and name in as_stored else each for name, each in fitted.items()}
         return type(self)(self.declared, {**self.values, **values})
 
     def check_complete(self) -> None:

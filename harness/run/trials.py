@@ -11,6 +11,7 @@ from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.recent import Recent
 from harness.core.target import Target
 from harness.core.trial import Trial
+from harness.core.weights import renumbered
 from harness.oracle.oracle import Oracle
 from harness.run.workarounds import as_compiled
 from harness.sources.guard import user_code
@@ -105,7 +106,9 @@ class Trials:
                 plain = draft.plain()
         except StageError as error:
             return replace(draft.trial, module="", located="", obstacle=error.outcome), None
-        return replace(draft.trial, module=plain.module, located=plain.located, caveat=None), plain.kept
+        weights = draft.trial.weights if plain.kept is None else renumbered(draft.trial.weights, plain.kept)
+        trial = replace(draft.trial, module=plain.module, located=plain.located, caveat=None, weights=weights)
+        return trial, plain.kept
 
     def without_calls(self, subject: Subject) -> Trial:
         return self._entry(subject).draft.trial

@@ -5,11 +5,13 @@ import traceback
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+from harness.backends.base import Backend, TakesWeights
 from harness.core.config import Config
 from harness.core.errors import StageError
 from harness.core.outcome import Stage, Verdict
 from harness.core.target import Device, Target
 from harness.core.trial import Trial
+from harness.core.weights import WeightNames
 from harness.ir.rewrites import Rewritten, rewrite_names, rewritten
 
 
@@ -32,6 +34,28 @@ def as_compiled(trial: Trial, target: Target) -> Compiled:
     if module:
         trial = replace(trial, module=module, located=found.text if trial.located else "")
     return Compiled(trial, replace(target, config=config), found.used)
+
+
+def with_parameters(trial: Trial, backend: Backend) -> tuple[Trial, WeightNames]:
+    """The trial's module as the compiler gets it, which has lost the arguments in `weights`, and those that it reads.
+
+    It comes after the rewrites, so that they and every other tool see a pure function. The calls keep all their inputs.
+    """
+    if not (trial.weights and trial.module and isinstance(backend, TakesWeights)):
+        return replace(trial, weights={}) if trial.weights else trial, {}
+    if trial.artifact and not trial.artifact.origin:  # of a bundle, whose host lacks JAX
+        return trial, trial.weights
+    names = tuple(trial.weights.items())
+    module, needed = _with_weights(trial.module, names, False)
+    located = trial.located and _with_weights(trial.located, names, True)[0]
+    return replace(trial, module=module, located=located), trial.weights if trial.artifact else needed
+
+
+@functools.lru_cache(maxsize=16)
+def _with_weights(text: str, names: tuple[tuple[int, str], ...], locations: bool) -> tuple[str, WeightNames]:
+    from harness.ir.parameters import with_weights  # imports JAX
+
+    return with_weights(text, dict(names), locations)
 
 
 def chosen_rewrites(patterns: tuple[str, ...]) -> list[str]:

@@ -16,6 +16,7 @@ from harness.core.outcome import Stage
 from harness.core.spec import Spec
 from harness.core.trial import Ambiguity, Call, Pattern, Trial
 from harness.core.variant import Variant
+from harness.core.weights import Weights
 from harness.ir.interface import Interface
 from harness.ir_patterns import matching
 from harness.sources.extra_sizes import unlisted_sizes
@@ -146,6 +147,7 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
         meant_nan=meant_nan,
         refuses_nan=case.nan is not None and any(isinstance(leaf, Spec) for leaf in binding.leaves),
         ambiguity=Ambiguity.MISMATCH if case.reference else Ambiguity.ERROR,
+        weights=forward.binding.weights,
     )
 
     def plain() -> Plain:
@@ -162,7 +164,7 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
 
 
 def _has_lazy_arguments(case: Case) -> bool:
-    return any(isinstance(leaf, Lazy) for leaf in jax.tree.leaves(case.arguments))
+    return any(isinstance(leaf, Lazy | Weights) for leaf in jax.tree.leaves(case.arguments))
 
 
 def _calls_at(

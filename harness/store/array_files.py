@@ -1,33 +1,22 @@
 """Files of arrays: .npy, .npz, .safetensors and .irpa."""
 
 import contextlib
-import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tokenize import TokenError
 
-import ml_dtypes
 import numpy as np
-import safetensors
 
 from harness.core.errors import UsageError
 from harness.core.npy import read_npy
+from harness.core.safetensors_files import map_safetensors
 from harness.store.ownership import Written, replacing_own
 
 SUFFIXES = (".npy", ".npz", ".safetensors", ".irpa")
 
-# The library reads its other types, but looks for these in NumPy, which lacks them.
-_SAFETENSORS_FP8 = {
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
-    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
-}
-_SAFETENSORS_PACKED = ("F4", "F6_E2M3", "F6_E3M2")
-_DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError)
+_DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
 def is_archive(path: Path) -> bool:
@@ -74,20 +63,8 @@ def _numpy(path: Path) -> dict[str, np.ndarray]:
 
 
 def _safetensors(path: Path) -> dict[str, np.ndarray]:
-    """One array at a time. The library has checked that they follow the header with no gap."""
-    arrays = {}
-    with safetensors.safe_open(path, "numpy") as tensors, path.open("rb") as file:
-        start = 8 + int.from_bytes(file.read(8), "little")
-        for name in tensors.offset_keys():
-            dtype, shape = tensors.get_slice(name).get_dtype(), tensors.get_slice(name).get_shape()
-            if dtype in _SAFETENSORS_PACKED:
-                raise UsageError(f"{name!r} has the packed dtype {dtype}, which cannot be read; convert it")
-            if dtype in _SAFETENSORS_FP8:
-                arrays[name] = np.fromfile(path, _SAFETENSORS_FP8[dtype], math.prod(shape), offset=start).reshape(shape)
-            else:
-                arrays[name] = tensors.get_tensor(name)
-            start += arrays[name].nbytes
-    return arrays
+    """Copies, since the caller may write to this very file."""
+    return {name: array.copy() for name, array in map_safetensors(path).items()}
 
 
 def save_archive(

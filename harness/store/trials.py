@@ -61,6 +61,7 @@ def store_trial(write: Write, trial: Trial, actual: Arrays = ()) -> dict[str, An
         "meant_nan": trial.meant_nan,
         "refuses_nan": trial.refuses_nan,
         "caveat": trial.caveat,
+        "weights": list(trial.weights.items()),
         "obstacle": _store_outcome(trial.obstacle),
         "doubt": _store_outcome(trial.doubt),
     }
@@ -86,6 +87,7 @@ def load_trial(read: Read, entry: Mapping[str, Any]) -> Trial:
         located=located,
         artifact=Artifact(read(entry["artifact"])) if entry.get("artifact") else None,
         caveat=entry.get("caveat"),
+        weights={int(position): str(name) for position, name in entry.get("weights", ())},
         obstacle=_load_outcome(entry.get("obstacle")),
         doubt=_load_outcome(entry.get("doubt")),
     )

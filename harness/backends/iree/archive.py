@@ -1,6 +1,7 @@
 """IREE parameter archives (.irpa). IREE sees only bytes, so each entry's dtype and shape go in its metadata."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ import iree.runtime as rt
 import numpy as np
 
 from harness.core.errors import UsageError
+from harness.core.packing import packed
 from harness.core.values import raw_bytes
+from harness.core.weights import scope_and_key
 
 # The first is what iree.runtime.parameter_index_add_numpy_ndarray writes, and the second is IREE Turbine's.
 _METADATA_VERSIONS = ("TENSORv0", "PYTORCH")
@@ -23,10 +26,32 @@ def index_of(arrays: Mapping[str, np.ndarray]) -> Any:
     return index
 
 
-def provider_of(sources: Sequence[tuple[str, np.ndarray | str]]) -> Any:
-    archives = {path: read_archive(Path(path)) for path in {each for _, each in sources if isinstance(each, str)}}
-    arrays = {name: archives[each][name] if isinstance(each, str) else each for name, each in sources}
-    return index_of(arrays).create_provider()
+def providers_of(sources: Sequence[tuple[str, np.ndarray | str]]) -> list[Any]:
+    """One for each scope. A named constant has none, whatever its name looks like, so each is there unscoped too."""
+    files = {path: dict(_loaded(path).items()) for path in {each for _, each in sources if isinstance(each, str)}}
+    indices: dict[str, Any] = defaultdict(rt.ParameterIndex)
+    for name, source in sources:
+        scope, key = scope_and_key(name)
+        if isinstance(source, str):
+            data = np.frombuffer(_data(files[source][key if key in files[source] else name]), np.uint8)
+        else:
+            data = packed(source)
+        for within, called in {(scope, key), ("", name)}:
+            indices[within].add_buffer(called, data)
+    return [index.create_provider(scope) for scope, index in indices.items()]
+
+
+def _loaded(path: str) -> Any:
+    """The format goes by the content, since a file that was sent to another machine may have lost its name."""
+    with Path(path).open("rb") as file:
+        is_archive = file.read(4) == b"IRPA"
+    index = rt.ParameterIndex()
+    index.load(path, format="irpa" if is_archive else "safetensors")
+    return index
+
+
+def _data(entry: Any) -> Any:
+    return entry.file_view if entry.is_file else entry.splat_pattern * (entry.length // len(entry.splat_pattern))
 
 
 def write_archive(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -65,7 +90,6 @@ def _array(name: str, entry: Any) -> np.ndarray:
     try:
         fields = json.loads(described)
         dtype, shape = np.dtype(fields["dtype"]), fields["shape"]
-        data = entry.file_view if entry.is_file else entry.splat_pattern * (entry.length // len(entry.splat_pattern))
-        return np.frombuffer(data, dtype).reshape(shape)
+        return np.frombuffer(_data(entry), dtype).reshape(shape)
     except (ValueError, TypeError, KeyError):
         raise UsageError(f"the {entry.length} bytes of {name!r} do not fit its metadata, {described[:100]}") from None

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from harness.backends.base import Instance, ParameterValues
 from harness.backends.cache import content_key
 from harness.backends.in_worker import PROBE_LIMITS, WorkerBackend
 from harness.backends.iree import profile
@@ -16,10 +17,12 @@ from harness.backends.iree.identity import fingerprint
 from harness.backends.iree.script import script_files
 from harness.backends.process.child import Limits
 from harness.core.artifact import Artifact, Profile
-from harness.core.errors import StageError
+from harness.core.errors import StageError, UsageError
 from harness.core.failure import Blamed, Failure
-from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.mapped import file_holding
+from harness.core.outcome import Kind, Outcome, Stage, Verdict
 from harness.core.target import Target
+from harness.core.weights import scope_and_key
 
 if TYPE_CHECKING:
     from harness.backends.iree.service import RuntimeService  # noqa: F401  (the base class names it)
@@ -29,6 +32,7 @@ class Iree(WorkerBackend["RuntimeService"]):
     title = "the IREE runtime"
     service = "harness.backends.iree.service"
     phases = PHASES
+    takes_weights = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -67,6 +71,18 @@ class Iree(WorkerBackend["RuntimeService"]):
             return replace(target, absence=f"cannot read the chip of {target.description}: {error.outcome.message}")
         described = replace(target, description=f"{target.description} ({chip})")
         return with_known_chip(described, chip, compiler)
+
+    def load(self, artifact: Artifact, target: Target, limits: Limits, parameters: ParameterValues) -> Instance:
+        """The runtime maps a file of weights itself, as it will where they are shipped."""
+        files = {
+            name: file for name, each in parameters.items() if (file := file_holding(each, scope_and_key(name)[1]))
+        }
+        try:
+            for file in set(files.values()):
+                file.check_unchanged()
+        except UsageError as error:
+            raise StageError(Verdict.ERROR, Stage.LOAD, str(error), kind=Kind.USAGE) from None
+        return super().load(artifact, target, limits, {**parameters, **{name: at.path for name, at in files.items()}})
 
     def environment(self, target: Target) -> Mapping[str, str]:
         if not target.config.runtime:

@@ -10,7 +10,7 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
-from harness.backends.iree.archive import provider_of
+from harness.backends.iree.archive import providers_of
 from harness.backends.iree.buffers import to_device, to_host
 from harness.backends.iree.chips import read_chip
 from harness.backends.iree.leftovers import Leftovers
@@ -93,7 +93,7 @@ class RuntimeService:
         module = rt.VmModule.copy_buffer(self._instance, artifact)
         imports = [rt.create_hal_module(self._instance, device)]
         if parameters:
-            imports.append(rt.create_io_parameters_module(self._instance, provider_of(parameters)))
+            imports.append(rt.create_io_parameters_module(self._instance, *providers_of(parameters)))
         context = rt.VmContext(self._instance, [*imports, module])
         self._loaded[slot] = Loaded(device, module, context)
         self._load_seconds = time.perf_counter() - started

@@ -19,6 +19,7 @@ CARD_VARIABLE = "HARNESS_XLA_CARD"  # the worker hands it to JAX, which reads no
 class Xla(WorkerBackend["XlaService"]):
     title = "XLA"
     service = "harness.backends.xla.service"
+    takes_weights = True
 
     def environment(self, target: Target) -> Mapping[str, str]:
         # JAX would otherwise reserve three quarters of a card.

@@ -13,7 +13,9 @@ from harness.backends.xla.backend import CARD_VARIABLE
 from harness.core.timing import steady_seconds
 from harness.core.trial import Arrays
 from harness.ir import resizing, xla
+from harness.ir.parameters import declared
 from harness.ir.precision import at_full_precision
+from harness.ir.stateless import without_state
 
 
 class XlaService(PureService):
@@ -28,6 +30,8 @@ class XlaService(PureService):
 
     def compile(self, module: str) -> dict[str, float]:
         """A module with state or dynamic sizes is compiled at each call's shapes, so it has no figure here."""
+        if declared(module) and "util.global.store" not in module and "@main(" in module:
+            module = without_state(module).text
         if "util.global" in module or "tuple<" in module or "@main(" not in module or resizing.is_dynamic(module):
             return {}
         _start_llvm()
@@ -38,6 +42,9 @@ class XlaService(PureService):
 
     def runnable(self, module: str) -> Runnable:
         return xla.Executable(at_full_precision(module))
+
+    def resident(self, parameter: np.ndarray) -> jax.Array:
+        return jax.device_put(parameter)
 
     def time_call(self, slot: str, function: str, inputs: Arrays, budget: float, whole: bool) -> dict[str, float]:
         """A run has its arguments on the device, and lasts until the device is done. Transfers are timed apart."""
@@ -64,7 +71,9 @@ class XlaService(PureService):
 
 
 def _uploaded(arrays: Arrays) -> list[jax.Array]:
-    return jax.block_until_ready([jax.device_put(each, may_alias=False) for each in arrays])
+    """Parameters are on the device already."""
+    copies = [each if isinstance(each, jax.Array) else jax.device_put(each, may_alias=False) for each in arrays]
+    return jax.block_until_ready(copies)
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 from harness.core import dtypes
 from harness.core.errors import UsageError, unknown_name
 from harness.core.spec import ElementType, Spec
+from harness.core.weights import WeightNames
 from harness.sources.tracing.results import as_arrays
 from harness.sources.tracing.skeleton import Parts, Skeleton, split_each
 
@@ -28,6 +29,7 @@ class Binding:
     leaf_names: tuple[str, ...]  # such as model.layers[0].weight
     weak: frozenset[int] = frozenset()  # leaves that were Python numbers, which adapt to the other operand's dtype
     static_positions: Mapping[int, str] | None = None  # static values that stand before a run-time argument
+    weights: WeightNames = field(default_factory=dict)
 
     def call(self, leaves: Sequence[Any]) -> Any:
         """The function's results as plain arrays, with the variables that it changed."""
@@ -81,7 +83,7 @@ def bind(function: Callable[..., Any], arguments: Sequence[Any], static: Mapping
     skeleton = split_each(arguments, parameters, parts := Parts())
     leaves = tuple(map(_leaf, parts.leaves, parts.paths))
     weak = frozenset(i for i, value in enumerate(parts.leaves) if type(value) in (int, float, complex))
-    return Binding(function, static, skeleton, leaves, tuple(parts.paths), weak, static_positions)
+    return Binding(function, static, skeleton, leaves, tuple(parts.paths), weak, static_positions, parts.weight_names)
 
 
 def match_parameters(

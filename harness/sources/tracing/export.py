@@ -20,6 +20,7 @@ from harness.sources.tracing.callbacks import callback_refusal
 from harness.sources.tracing.closures import check_constants
 from harness.sources.tracing.naming import COMPOSITE
 from harness.sources.tracing.user_jit import donated_inputs, may_donate, own_jit
+from harness.sources.tracing.weight_checks import check_weights, missing_weight, without_idle_wide_weights
 
 # A platform that JAX does not know gets its generic lowerings, in place of calls to LAPACK or cuSOLVER.
 _PORTABLE = ("iree",)
@@ -65,8 +66,11 @@ def export(
     binding: Binding, sizes: Mapping[str, Any], donated: Sequence[int] | None = None, memory_limit: int | None = None
 ) -> Export:
     """Without `donated`, the function's own jit says which arguments are."""
+    check_weights(binding, sizes)
     try:
-        return export_as_bound(binding, sizes, donated, memory_limit)
+        return export_as_bound(without_idle_wide_weights(binding, sizes), sizes, donated, memory_limit)
+    except KeyError as error:
+        raise missing_weight(binding, error) or error from error
     except (TypeError, ValueError, AttributeError, IndexError) as error:
         if isinstance(error, UsageError):
             raise

@@ -1,6 +1,7 @@
 """Extends a function so that it returns its gradient too."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -39,4 +40,5 @@ def with_gradient(binding: Binding, sizes: Mapping[str, Any]) -> tuple[Binding, 
     weights = [Spec(np.dtype(flat_shapes[i].dtype), flat_shapes[i].shape) for i in outputs]
     skeleton = split_each((list(binding.leaves), weights), ("args", "weights"), parts := Parts())
     extended = Binding(value_and_gradient, {}, skeleton, tuple(parts.leaves), tuple(parts.paths), binding.weak)
+    extended = replace(extended, weights=binding.weights)
     return extended, [f"grad[{binding.leaf_names[i]}]" for i in chosen]

@@ -1,7 +1,9 @@
 """Splits a pytree into its arrays, which arrive at run time, and a skeleton that holds all the rest."""
 
 import abc
+import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +14,8 @@ import jax.numpy as jnp
 from harness.core.case import Lazy
 from harness.core.errors import UsageError
 from harness.core.spec import ElementType, Spec
+from harness.core.weights import SCOPE, Weights, scoped
+from harness.sources.tracing import weight_trees
 
 
 @dataclass
@@ -23,6 +27,16 @@ class Parts:
     variables: dict[str, Any] = field(default_factory=dict)  # Flax NNX's, by path: a function may change them
     first_paths: dict[int, str] = field(default_factory=dict)  # by a variable's id
     is_plain: bool = True  # whether JAX flattens it to the same leaves
+    weights: dict[str, dict[int, str]] = field(default_factory=dict)  # by the path of each set: its leaves' names
+
+    @property
+    def weight_names(self) -> dict[int, str]:
+        """One set of weights has the usual scope. Several are told apart by their arguments' names."""
+        return {
+            position: scoped(SCOPE if len(self.weights) == 1 else re.sub(r"\W+", ".", path).strip("."), key)
+            for path, keys in self.weights.items()
+            for position, key in keys.items()
+        }
 
     def add(self, leaf: Any, path: str) -> None:
         self.leaves.append(leaf)
@@ -37,6 +51,10 @@ class Skeleton(abc.ABC):
     @abc.abstractmethod
     def take(self, value: Any, path: str, parts: Parts) -> None:
         """Takes the arrays out of another pytree. Raises UsageError unless the rest of it is the same."""
+
+    def names(self, steps: tuple[str, ...] = ()) -> list[str]:
+        """A name that a person can read for each of its arrays, such as layers.0.kernel."""
+        return [".".join(steps)]
 
 
 @dataclass(frozen=True)
@@ -71,6 +89,9 @@ class _Static(Skeleton):
     def build(self, arrays: Iterator[Any], variables: dict[str, Any]) -> Any:
         return self.value
 
+    def names(self, steps: tuple[str, ...] = ()) -> list[str]:
+        return []
+
     def take(self, value: Any, path: str, parts: Parts) -> None:
         if value is not self.value and (_is_array(value) or value != self.value):
             raise UsageError(
@@ -83,6 +104,11 @@ class _Static(Skeleton):
 class _Node(Skeleton):
     tree: Any  # of one level
     children: tuple[tuple[str, Skeleton], ...]  # each with its step in a path
+    readable_steps: tuple[str, ...] = field(compare=False)
+
+    def names(self, steps: tuple[str, ...] = ()) -> list[str]:
+        pairs = zip(self.readable_steps, self.children, strict=True)
+        return [name for step, (_, child) in pairs for name in child.names((*steps, step))]
 
     def build(self, arrays: Iterator[Any], variables: dict[str, Any]) -> Any:
         return self.tree.unflatten([child.build(arrays, variables) for _, child in self.children])
@@ -104,6 +130,11 @@ class _Variable(Skeleton):
     path: str
     content: Skeleton | None  # None: it is shared, and has been seen at that path
 
+    def names(self, steps: tuple[str, ...] = ()) -> list[str]:
+        """A variable is known by its own place, and not as `kernel.value`."""
+        names = self.content.names(steps) if self.content else []
+        return [".".join(steps)] if len(names) == 1 else names
+
     def build(self, arrays: Iterator[Any], variables: dict[str, Any]) -> Any:
         if self.content:
             variables[self.path] = self.content.build(arrays, variables)
@@ -122,6 +153,9 @@ class _BoundLinen(Skeleton):
     mutable: Any = field(hash=False)
     scope: Skeleton
 
+    def names(self, steps: tuple[str, ...] = ()) -> list[str]:
+        return self.scope.names(steps)
+
     def build(self, arrays: Iterator[Any], variables: dict[str, Any]) -> Any:
         scope = self.scope.build(arrays, variables)
         return self.module.value.bind(scope["variables"], rngs=scope["rngs"], mutable=self.mutable)
@@ -133,15 +167,50 @@ class _BoundLinen(Skeleton):
         self.scope.take(_scope_of(value), path, parts)
 
 
+@dataclass(frozen=True)
+class _Weights(Skeleton):
+    """The function gets them, and the caller of its binary does not give them."""
+
+    content: Skeleton
+
+    def names(self, steps: tuple[str, ...] = ()) -> list[str]:
+        return self.content.names(steps)
+
+    def build(self, arrays: Iterator[Any], variables: dict[str, Any]) -> Any:
+        return self.content.build(arrays, variables)
+
+    def take(self, value: Any, path: str, parts: Parts) -> None:
+        if value is not None:
+            raise UsageError(f"{path} holds the module's weights, which it has already; give None in their place")
+
+
+def with_places_for_weights(skeleton: Skeleton, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A caller leaves out each argument that is wholly weights."""
+    children = skeleton.children if isinstance(skeleton, _Node) else ()
+    left_out = [name for name, child in children if isinstance(child, _Weights)]
+    if not left_out:
+        return arguments
+    if len(arguments) != len(children) - len(left_out):
+        taken = ", ".join(name for name, _ in children if name not in left_out) or "none"
+        raise UsageError(
+            f"the module has its weights ({', '.join(left_out)}) already, so it takes only its other arguments "
+            f"({taken}), and was given {len(arguments)}. To use other weights, call swap"
+        )
+    given = iter(arguments)
+    return tuple(None if name in left_out else next(given) for name, _ in children)
+
+
 def split_each(values: Sequence[Any], names: Sequence[str], parts: Parts) -> Skeleton:
     """The skeleton of a tuple, whose members have names."""
     children = tuple((name, split(value, name, parts)) for name, value in zip(names, values, strict=True))
-    return _Node(jax.tree.structure((0,) * len(values)), children)
+    return _Node(jax.tree.structure((0,) * len(values)), children, tuple(names))
 
 
 def split(value: Any, path: str, parts: Parts, numbers_are_static: bool = False) -> Skeleton:
     if isinstance(value, Lazy):
         value = value.load()
+    if isinstance(value, Weights):
+        return _split_weights(value, path, parts)
     if _is_a(value, "flax.nnx", "Variable"):
         if id(value) in parts.first_paths:
             parts.is_plain = False
@@ -155,12 +224,30 @@ def split(value: Any, path: str, parts: Parts, numbers_are_static: bool = False)
     return _split_node(value, path, parts, numbers_are_static or _is_a(value, "equinox", "Module"))
 
 
+def _split_weights(weights: Weights, path: str, parts: Parts) -> Skeleton:
+    (tree, file), first, sets_before = weight_trees.loaded(weights), len(parts.leaves), len(parts.weights)
+    content = split(tree, path, parts)
+    if len(parts.weights) > sets_before:
+        raise UsageError(f"the weights {path} hold other weights; call harness.weights once, on the whole")
+    # A lone array is named after its argument.
+    keys = dict(enumerate((name or re.sub(r"\W+", ".", path).strip(".") for name in content.names()), first))
+    if not keys:
+        raise UsageError(f"the weights {path} hold no array")
+    for key in (key for key, count in Counter(keys.values()).items() if count > 1):
+        raise UsageError(f"two of the weights {path} would be named {key!r}; rename one")
+    if file is not None:
+        parts.leaves[first:] = [weight_trees.filled(key, parts.leaves[i], file) for i, key in keys.items()]
+    parts.is_plain, parts.weights[path] = False, keys
+    return _Weights(content)
+
+
 def _split_node(value: Any, path: str, parts: Parts, numbers_are_static: bool) -> Skeleton:
     if jax.tree_util.all_leaves([value]):
         return _split_leaf(value, path, parts, numbers_are_static)
     members, tree = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda member: member is not value)
     steps = [(jax.tree_util.keystr(keys), member) for keys, member in members]
-    return _Node(tree, tuple((step, split(member, path + step, parts, numbers_are_static)) for step, member in steps))
+    children = tuple((step, split(member, path + step, parts, numbers_are_static)) for step, member in steps)
+    return _Node(tree, children, tuple(weight_trees.readable_step(keys) for keys, _ in members))
 
 
 def _split_leaf(value: Any, path: str, parts: Parts, numbers_are_static: bool) -> Skeleton:

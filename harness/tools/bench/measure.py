@@ -160,7 +160,7 @@ def _on_baseline(engine: Engine, trial: Trial, call: Call, baseline: Target) -> 
         alone = Trial(engine.oracle.module(trial, call), (call,), timeout=trial.timeout, tolerance=trial.tolerance)
     except StageError:
         return {}
-    outcome = engine.judge(alone, baseline, Stopwatch(Stopwatch.budget / 2))
+    outcome = engine.judge(replace(alone, weights=trial.weights), baseline, Stopwatch(Stopwatch.budget / 2))
     if outcome.verdict is not Verdict.PASS or not outcome.artifact:
         return {}
     return {f"xla_{metric}": value for metric, value in {**outcome.artifact.figures, **outcome.timings[0]}.items()}
