@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness.core.errors import UsageError, unknown_name
 from harness.core.extensions import Group, described, installed, loaded
+from harness.sources.case_files import SHIPPED_CASES
 from harness.sources.subject import Subject
 
 SHIPPED_RULES = Path(__file__).with_name("known_issues.toml")
@@ -44,9 +45,16 @@ def _stablehlo_files(folder: Path) -> list[Subject]:
     ]
 
 
+def _models() -> list[Subject]:
+    from harness.sources.suites.models import model_subjects  # imports JAX
+
+    return model_subjects()
+
+
 _OUR_OWN = {
     "jax": SuiteRow(_jax_primitives, rules_file=SHIPPED_RULES),
     "stablehlo": SuiteRow(_stablehlo_files, takes_folder=True, rules_file=SHIPPED_RULES),
+    "models": SuiteRow(_models, rules_file=SHIPPED_CASES / SHIPPED_RULES.name),
 }
 
 
@@ -100,7 +108,8 @@ class Suite:
 
 def is_suites_own(tags: Mapping[str, str]) -> bool:
     """Whether a program is one of JAX's or StableHLO's own tests, which the shipped rules are about."""
-    return tags.get("suite") in _OUR_OWN and not _USERS_TAG.items() <= tags.items()
+    row = _OUR_OWN.get(tags.get("suite", ""))
+    return bool(row and row.rules_file == SHIPPED_RULES) and not _USERS_TAG.items() <= tags.items()
 
 
 def is_shipped_rules(file: Path | None) -> bool:
