@@ -1,4 +1,4 @@
-"""A config is a row of data: how a program is exported and compiled."""
+"""A config is a row of data: how a program is exported, compiled and run."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.core.errors import unknown_name
 
 DEFAULT_CONFIG, JAX_EXPORT, WORKAROUNDS = "default", "jax-export", "workarounds"
+MOST_THREADS = 64  # IREE's runtime has room for no more
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Config:
     runtime: str | None = None  # a folder with another release of the runtime, as bisection installs
     export: str = DEFAULT_CONFIG  # or JAX_EXPORT
     rewrites: tuple[str, ...] = ()  # their names, with * for any characters
+    threads: int | None = None  # that share a dispatch on a CPU; None: one for each core
 
     def then(self, other: "Config") -> "Config":
         """Both at once. Where they disagree, the other has its way."""
@@ -28,6 +30,7 @@ class Config:
             other.runtime or self.runtime,
             self.export if other.export == DEFAULT_CONFIG else other.export,
             tuple(dict.fromkeys((*self.rewrites, *other.rewrites))),
+            other.threads or self.threads,
         )
 
 

@@ -76,7 +76,7 @@ RUN_OPTIONS: dict[str, dict[str, Any]] = {
     "suite": {
         "action": "append",
         "metavar": "NAME",
-        "help": "jax, stablehlo:DIR or one that a package adds; alone, unless paths are given too",
+        "help": "jax, models, stablehlo:DIR or one that a package adds; alone, unless paths are given too",
     },
     "sample": {"type": count, "metavar": "N", "help": "only N variants, seeded and spread over the op groups"},
     "shard": {"metavar": "I/N", "help": "only the I-th of N parts; join the parts with `harness merge`"},

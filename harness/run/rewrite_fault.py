@@ -8,11 +8,12 @@ from harness.core.errors import StageError, UsageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.trial import Call, Trial
+from harness.ir.rewrites import matching
 from harness.oracle.forms import in_form
 from harness.oracle.numerics import compare_outputs
 from harness.run.engine import Engine
 from harness.run.search import minimise
-from harness.run.workarounds import as_compiled, chosen_rewrites
+from harness.run.workarounds import as_compiled
 
 _MOST_CALLS = 4  # that are evaluated, for a failure that belongs to none of them
 _CLEARLY_RIGHT = 0.5  # of the allowance. A rewrite that uses up more may fail by the backend's ordinary rounding
@@ -55,9 +56,7 @@ def who_is_at_fault(engine: Engine, trial: Trial, target: Target, outcome: Outco
     """
     trial = replace(trial, refusal=None)
     if _cannot_be_rewritten(trial, target):
-        culprits = _fewest(
-            chosen_rewrites(target.config.rewrites), target, lambda each: _cannot_be_rewritten(trial, each)
-        )
+        culprits = _fewest(matching(target.config.rewrites), target, lambda each: _cannot_be_rewritten(trial, each))
         return _by(culprits, "it stopped with an error before the backend saw the module")
     if outcome.stage in (Stage.EXPORT, Stage.REFERENCE):
         return Responsibility(Culprit.UNKNOWN, "the failure came before the backend had a part in it")

@@ -3,7 +3,6 @@
 import functools
 import traceback
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 
 from harness.backends.base import Backend, TakesWeights
 from harness.core.config import Config
@@ -12,7 +11,7 @@ from harness.core.outcome import Stage, Verdict
 from harness.core.target import Device, Target
 from harness.core.trial import Trial
 from harness.core.weights import WeightNames
-from harness.ir.rewrites import Rewritten, rewrite_names, rewritten
+from harness.ir.rewrites import Rewritten, matching, rewritten
 
 
 @dataclass(frozen=True)
@@ -58,17 +57,13 @@ def _with_weights(text: str, names: tuple[tuple[int, str], ...], locations: bool
     return with_weights(text, dict(names), locations)
 
 
-def chosen_rewrites(patterns: tuple[str, ...]) -> list[str]:
-    return [name for name in rewrite_names() if any(fnmatchcase(name, pattern) for pattern in patterns)]
-
-
 @functools.lru_cache(maxsize=256)
 def _rewritten(text: str, patterns: tuple[str, ...], device: Device) -> tuple[str, Rewritten]:
     """The new module without locations, or nothing if it is unchanged."""
     from harness.ir.edits import without_locations  # imports JAX
 
     try:
-        found = rewritten(text, chosen_rewrites(patterns), device)
+        found = rewritten(text, matching(patterns), device)
     except Exception as error:
         message = f"the harness's rewrites failed, not the backend: {error!s:.400}"
         raise StageError(Verdict.ERROR, Stage.EXPORT, message, traceback.format_exc()) from None

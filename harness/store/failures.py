@@ -40,12 +40,13 @@ def stored_target(stored: Mapping[str, Any]) -> Target:
 def store_conditions(conditions: Conditions) -> dict[str, Any]:
     target = conditions.target
     config = {"config": target.config.name, "compiler": target.config.compiler, "extra_flags": target.config.flags}
-    return {**vars(conditions), "target": target.to_json(), **config}
+    return {**vars(conditions), "target": target.to_json(), **config, "threads": target.config.threads}
 
 
 def load_conditions(fields: Mapping[str, Any]) -> Conditions:
     name, compiler = str(fields.get("config", DEFAULT_CONFIG)), fields["compiler"] and str(fields["compiler"])
     config = Config(name, tuple(map(str, fields["extra_flags"])), compiler)
+    config = replace(config, threads=fields.get("threads") and int(fields["threads"]))
     return Conditions(
         str(fields["id"]),
         str(fields["case"]),

@@ -1,6 +1,5 @@
 """The devices, configs and settings that a project has in its pyproject.toml."""
 
-import fnmatch
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,10 +7,10 @@ from typing import Any, TypeVar
 
 from harness.backends.devices import installed_devices
 from harness.backends.registry import backend_names
-from harness.core.config import BUILT_IN_CONFIGS, DEFAULT_CONFIG, JAX_EXPORT, Config
+from harness.core.config import BUILT_IN_CONFIGS, DEFAULT_CONFIG, JAX_EXPORT, MOST_THREADS, Config
 from harness.core.errors import UsageError, unknown_name
 from harness.core.target import Device
-from harness.ir.rewrites import rewrite_names
+from harness.ir.rewrites import matching, rewrite_names, speedup_names
 from harness.store.toml_files import converted, read_toml
 
 Row = TypeVar("Row")
@@ -32,6 +31,7 @@ class _ConfigRow:
     compiler: str | None = None
     export: str = DEFAULT_CONFIG
     rewrites: tuple[str, ...] = ()
+    threads: int | None = None
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,10 @@ def _check_names(config: _ConfigRow, where: str) -> None:
     if config.export not in (DEFAULT_CONFIG, JAX_EXPORT):
         raise UsageError(f"{where}: {unknown_name('export', config.export, (DEFAULT_CONFIG, JAX_EXPORT))}")
     for pattern in config.rewrites:
-        if not fnmatch.filter(rewrite_names(), pattern):
-            raise UsageError(f"{where}: {unknown_name('rewrite', pattern, rewrite_names())}")
+        if not matching([pattern]):
+            raise UsageError(f"{where}: {unknown_name('rewrite', pattern, rewrite_names() + speedup_names())}")
+    if config.threads is not None and not 1 <= config.threads <= MOST_THREADS:
+        raise UsageError(f"{where}: threads must be from 1 to {MOST_THREADS}, not {config.threads}")
 
 
 def _rows(file: Path, tables: Mapping[str, Any], kind: str, row: type[Row]) -> Iterator[tuple[str, Row]]:

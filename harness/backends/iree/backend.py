@@ -14,6 +14,7 @@ from harness.backends.iree.causes import plain_cause, running_pass
 from harness.backends.iree.compiler import KEEP_F64, PHASES, Compiler
 from harness.backends.iree.devices import with_known_chip, with_vulkan_chip
 from harness.backends.iree.identity import fingerprint
+from harness.backends.iree.rows import runtime_flags
 from harness.backends.iree.script import script_files
 from harness.backends.process.child import Limits
 from harness.core.artifact import Artifact, Profile
@@ -85,9 +86,11 @@ class Iree(WorkerBackend["RuntimeService"]):
         return super().load(artifact, target, limits, {**parameters, **{name: at.path for name, at in files.items()}})
 
     def environment(self, target: Target) -> Mapping[str, str]:
-        if not target.config.runtime:
-            return {}
-        return {"PYTHONPATH": os.pathsep.join(filter(None, [target.config.runtime, os.environ.get("PYTHONPATH")]))}
+        variables = {"IREE_PY_RUNTIME_FLAGS": " ".join(flags)} if (flags := runtime_flags(target)) else {}
+        if target.config.runtime:
+            folders = filter(None, [target.config.runtime, os.environ.get("PYTHONPATH")])
+            variables["PYTHONPATH"] = os.pathsep.join(folders)
+        return variables
 
     def check(self, target: Target) -> None:
         self.compiler(target).check_flags()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from harness.core.target import Device
+from harness.core.target import Device, Target
 
 _LOCAL = "--iree-hal-target-device=local"
 _LLVM_CPU = (_LOCAL, "--iree-hal-local-target-device-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host")
@@ -23,3 +23,9 @@ DEVICES: Mapping[str, Device] = {
         Device("metal", "metal", ("--iree-hal-target-device=metal",), exclusive=True),
     )
 }
+
+
+def runtime_flags(target: Target) -> tuple[str, ...]:
+    """What the runtime, or one of its tools, is told for the target's config. Only one driver has threads."""
+    has_threads = target.config.threads and target.device.driver == "local-task"
+    return (f"--task_topology_group_count={target.config.threads}",) if has_threads else ()

@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.backends.iree.checker import BOUNDS, as_checked, checker_module, is_checked
 from harness.backends.iree.compiler import BASE_FLAGS, phase_files, phase_flags
-from harness.backends.iree.rows import DEVICES
+from harness.backends.iree.rows import DEVICES, runtime_flags
 from harness.core import dtypes
 from harness.core.failure import Failure
 from harness.core.outcome import Kind, Stage, Verdict
@@ -110,7 +110,7 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
         device = '"$device"'
         yield f"device=$(iree-run-module --list_devices={driver} | sed -n {target.index + 1}p)"
         yield f"""[ -n "$device" ] || fail {shlex.quote(f"this machine has no {target.device_name}")} 127"""
-    run = ["--module=out/module.vmfb"]
+    run = [*runtime_flags(target), "--module=out/module.vmfb"]
     overwritten = failure.outcome.overwritten if failure.outcome.kind is Kind.OVERWRITTEN else ()
     if len(calls) > 1 or overwritten:
         files["calls.mlir"] = _driver_module(failure.trial.module, calls, overwritten)

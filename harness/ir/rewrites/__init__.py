@@ -12,6 +12,9 @@ in the text of every module that it applies to. A module with no mark of any wor
 
 `NEEDS` names the rewrites that mend what this one emits. They join in once it has changed the module, whether or not
 they were asked for, so that every choice of rewrites is sound.
+
+A rewrite whose name starts with `fast-` mends nothing, and has no `MENDS`. It is for speed, which it gives only to some
+programs under some flags, so it is no workaround: `harness tune` tries it, and `*` does not stand for it.
 """
 
 import functools
@@ -19,6 +22,7 @@ import pkgutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -27,6 +31,7 @@ from harness.core.errors import unknown_name
 from harness.core.target import Device
 
 _MOST_ROUNDS = 20
+_FOR_SPEED = "fast-"
 
 
 class Fault(StrEnum):
@@ -42,9 +47,24 @@ class Rewritten:
 
 
 @functools.cache
-def rewrite_names() -> tuple[str, ...]:
+def _all_names() -> tuple[str, ...]:
     files = [file.name for file in pkgutil.iter_modules(__path__)]
     return tuple(sorted(name.replace("_", "-") for name in files if not name.startswith("_")))
+
+
+def rewrite_names() -> tuple[str, ...]:
+    """Of the workarounds."""
+    return tuple(name for name in _all_names() if not name.startswith(_FOR_SPEED))
+
+
+def speedup_names() -> tuple[str, ...]:
+    return tuple(name for name in _all_names() if name.startswith(_FOR_SPEED))
+
+
+def matching(patterns: Iterable[str]) -> list[str]:
+    """The rewrites that a config names. One that is for speed needs a pattern that starts as its name does."""
+    pools = {each: speedup_names() if each.startswith(_FOR_SPEED) else rewrite_names() for each in patterns}
+    return sorted({name for pattern, names in pools.items() for name in names if fnmatchcase(name, pattern)})
 
 
 @functools.cache
@@ -86,8 +106,8 @@ def rewritten(text: str, names: Iterable[str], device: Device) -> Rewritten:
 
 
 def _load(name: str) -> ModuleType:
-    if name not in rewrite_names():
-        raise unknown_name("rewrite", name, rewrite_names())
+    if name not in _all_names():
+        raise unknown_name("rewrite", name, _all_names())
     return import_module(f"{__name__}.{name.replace('-', '_')}")
 
 
