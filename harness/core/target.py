@@ -19,6 +19,10 @@ class Device:
     named_only: bool = False  # whether a run that names no device leaves it out
     control: bool = False  # whether it runs without IREE, so that no rewrite and no wildcard in a rule applies
     baseline: str | None = "xla"  # the device whose times stand beside its own in a benchmark
+    runner: tuple[str, ...] = ()  # the command that its worker is started through
+    python: str = "python3"  # what the runner is told to run
+    architecture: str = ""  # of the CPU that its worker runs on, such as aarch64; empty for this machine's
+    emulated: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Target:
     @property
     def present(self) -> bool:
         return self.absence is None
+
+    @property
+    def is_emulated(self) -> bool:
+        """Whether its times would be those of an emulator. It is known once the device has been probed."""
+        return self.device.emulated
 
     @property
     def flags(self) -> tuple[str, ...]:
