@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # fmt: off
 __all__ = [  # noqa: RUF022  (by subject)
     "case", "scenario", "lazy", "weights", "named_constant",
-    "export", "Module", "Executable", "load_results", "UsageError", "StageError",
+    "export", "load", "Shipped", "DeviceArray", "Module", "Executable", "load_results", "UsageError", "StageError",
     "Program", "IREE", "like", "kernel", "store_global",
     "Spec", "f16", "bf16", "f32", "f64", "c64", "c128", "bool_",
     "i2", "i4", "i8", "i16", "i32", "i64", "u2", "u4", "u8", "u16", "u32", "u64",
@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     )
     from harness.core.weights import weights
     from harness.report.tables.frames import load_results
+    from harness.shipped.loader import DeviceArray, Shipped, load
     from harness.sources.decorators import case, scenario
     from harness.sources.program.declaring import kernel, like
     from harness.sources.program.tracing import store_global
@@ -69,6 +70,7 @@ else:
         "core.errors": ("StageError", "UsageError"),
         "core.weights": ("weights",),
         "report.tables.frames": ("load_results",),
+        "shipped.loader": ("DeviceArray", "Shipped", "load"),
         "sources.decorators": ("case", "scenario"),
         "sources.program.declaring": ("kernel", "like"),
         "sources.program.tracing": ("store_global",),

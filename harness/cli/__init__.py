@@ -26,11 +26,12 @@ COMMANDS = {
     "publish": "copy the runs and build their site, without weights, inputs, source or the host's name",
     "reduce": "shrink a failure to a minimal module, and write a bug report",
     "bisect": "find the IREE release, build or flag at which a case changed",
+    "ship": "judge cases, and write the very binaries that passed to a folder, with their weights",
     "bundle": "compile cases here, to be run on a machine that has only the IREE runtime",
     "replay": "run and check a bundle",
     "fuzz": "look for new bugs with random programs",
 }
-_RUN_THE_USERS_CODE = ("run", "shadow", "advise", "bundle", "bisect")
+_RUN_THE_USERS_CODE = ("run", "shadow", "advise", "ship", "bundle", "bisect")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

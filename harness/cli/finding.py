@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 
 from harness.core.errors import UsageError
 from harness.plugin.only_collecting import Collected, with_collected
@@ -11,16 +12,19 @@ _PASSED_ON = {"-k": "EXPRESSION", "-m": "EXPRESSION", "--deselect": "ID", "--ign
 _PASSED_ON |= {"-c": "FILE", "-p": "PLUGIN"}
 # pytest's options that only shape its own run or output.
 _IDLE_SWITCHES = ("-q", "--quiet", "-v", "--verbose", "-x", "--exitfirst", "-s", "--no-header", "--disable-warnings")
-_IDLE_OPTIONS = ("-n", "--numprocesses", "-W", "-r", "--tb", "--color", "--maxfail", "--results")
+_IDLE_OPTIONS = ("-n", "--numprocesses", "-W", "-r", "--tb", "--color", "--maxfail")
 
 
-def add_selection_arguments(parser: argparse.ArgumentParser, paths_help: str) -> None:
+def add_selection_arguments(parser: argparse.ArgumentParser, paths_help: str, stored: str = "") -> None:
+    """A command that stores a run says which, and so gets --results."""
     parser.allow_abbrev = False
     parser.add_argument("paths", nargs="*", metavar="PATH", help=paths_help)
     for option, value in _PASSED_ON.items():
         parser.add_argument(option, action="append", default=[], metavar=value, help="as in pytest")
     parser.add_argument(*_IDLE_SWITCHES, action="count", help=argparse.SUPPRESS)
     parser.add_argument(*_IDLE_OPTIONS, help=argparse.SUPPRESS)
+    results_help = f"where {stored} goes. Default: reports" if stored else argparse.SUPPRESS
+    parser.add_argument("--results", type=Path, default="reports", metavar="DIR", help=results_help)
     add_run_options(parser)
 
 

@@ -32,6 +32,10 @@ def described_by(name: str, entry: Mapping[str, Any]) -> tuple[np.dtype, list[in
     return _BY_SHORT_NAME[_NAMES[entry["dtype"]]], entry["shape"]
 
 
+def safetensors_name(dtype: np.dtype) -> str | None:
+    return next((name for name, ours in _NAMES.items() if ours == dtypes.short_name(dtype)), None)
+
+
 def map_safetensors(path: Path) -> dict[str, np.ndarray]:
     """Read-only views, in the file's order: no value is read until it is used."""
     import safetensors  # a host with only the runtime lacks it

@@ -1,5 +1,6 @@
 """Text as editors and spreadsheets save it."""
 
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -31,3 +32,8 @@ def encode_like(original: bytes, text: str) -> bytes:
     if encoding == "utf_16":  # Python would write this machine's byte order
         encoding = "utf_16_le" if original.startswith(b"\xff") else "utf_16_be"
     return ("\ufeff" * reading.bom + text).encode(encoding)
+
+
+def safe_file_name(text: str) -> str:
+    """Also for a shell, and for IREE's options, which give `=` and `@` a meaning."""
+    return re.sub(r"[^\w.+-]+", "_", text).lstrip(".-")[-150:] or "_"

@@ -78,3 +78,11 @@ def renumbered(names: WeightNames, sources: Sequence[int]) -> dict[int, str]:
 
 def weight_values(inputs: Sequence[np.ndarray], names: WeightNames) -> dict[str, np.ndarray]:
     return {name: inputs[position] for position, name in names.items()}
+
+
+def by_scope(parameters: Mapping[str, Item]) -> dict[str, dict[str, Item]]:
+    scopes: dict[str, dict[str, Item]] = {}
+    for name, value in parameters.items():
+        scope, key = scope_and_key(name)
+        scopes.setdefault(scope, {})[key] = value
+    return scopes

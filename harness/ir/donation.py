@@ -28,6 +28,15 @@ def donated_arguments(text: str, function: str = "main") -> tuple[int, ...]:
         return donated_positions(mlir.functions(module)[function])
 
 
+def paired_results(text: str, but_for: Collection[int] = ()) -> tuple[int, ...]:
+    """Those of @main that are to be written over an argument, unless it is at one of these positions."""
+    if ALIAS not in text:
+        return ()
+    with mlir.parsed(text, may_grow=False) as module:
+        attributes = enumerate(_argument_attributes(mlir.functions(module)["main"]))
+        return tuple(each[ALIAS].value for position, each in attributes if ALIAS in each and position not in but_for)
+
+
 def unpair(function: Any) -> bool:
     """Donates each paired argument to no result in particular. Says whether there was one."""
     attributes = _argument_attributes(function)

@@ -146,7 +146,10 @@ class Engine:
         if self._batches.serves(target):
             self._planner.advance(subject, target, upcoming)
         trial = self.trial(subject, target)
-        outcome = self.judge(trial, target)
+        return self.with_all_checks(subject, trial, target, self.judge(trial, target))
+
+    def with_all_checks(self, subject: Subject, trial: Trial, target: Target, outcome: Outcome) -> Outcome:
+        """The outcome of a subject's trial, with what only the subject can add: a second export, and the pieces."""
         if outcome.actual and (impurity := self.trials.impurity(subject)):
             return replace(impurity, log=outcome.message)
         return self.with_pieces(trial, target, outcome) if self.settings.piecewise or subject.piecewise else outcome

@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from harness.backends.cache import Cache
+from harness.core.calling import Calling, Value, flat_entry
 from harness.core.config import JAX_EXPORT
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.recent import Recent
 from harness.core.target import Target
 from harness.core.trial import Trial
-from harness.core.weights import renumbered
+from harness.core.weights import renumbered, without_weights
 from harness.oracle.oracle import Oracle
 from harness.run.workarounds import as_compiled
 from harness.sources.guard import user_code
@@ -90,6 +91,18 @@ class Trials:
         if kept is not None:
             calls = tuple(replace(call, inputs=tuple(call.inputs[i] for i in kept), donated=None) for call in calls)
         return replace(plain, calls=calls, obstacle=trial.obstacle)
+
+    def calling(self, subject: Subject, target: Target) -> Calling:
+        """For a subject that has a module. One that does not say takes the flat arrays of its first call."""
+        made, trial = self._entry(subject), self.of(subject, target.config.export, with_calls=False)
+        if made.draft.calling:
+            is_plain = made.plain and trial.module is made.plain[0].module
+            return made.draft.calling(made.plain[1] if made.plain and is_plain else None)
+        trial = self.of(subject, target.config.export, with_calls=True)
+        call = trial.calls[0]
+        arguments = [Value.of(f"argument{i}", each) for i, each in enumerate(call.inputs)]
+        results = list(map(Value.of, call.paths, self._oracle.expected(trial, call)))
+        return Calling({call.function: flat_entry(without_weights(arguments, trial.weights), results)})
 
     def _extended(self, trial: Trial, draft: Draft) -> Trial:
         calls = list(trial.calls)

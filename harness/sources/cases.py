@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from harness.core.calling import Calling
 from harness.core.case import Case, Lazy
 from harness.core.errors import StageError, UsageError, refusing_deep_trees, unknown_name
 from harness.core.inputs import check_input_size, input_bytes, input_sets
@@ -25,6 +26,7 @@ from harness.sources.own_reference import own_reference
 from harness.sources.subject import Context, Draft, Plain, Subject
 from harness.sources.substitution import given_values, reference_module, substituted
 from harness.sources.tracing.binding import match_parameters
+from harness.sources.tracing.describing import entry_of
 from harness.sources.tracing.export import Export, export, plain_export, symbolic_sizes
 from harness.sources.tracing.gradient import with_gradient
 from harness.sources.tracing.results import output_paths
@@ -56,9 +58,15 @@ def case_subjects(name: str, case: Case) -> list[Subject]:
             dynamic=tuple(case.dynamic),
             named_devices=case.named_devices,
             piecewise=case.piecewise,
+            forward=functools.partial(_forward, name, case, number) if case.grad else None,
         )
-        for variant in variants
+        for number, variant in enumerate(variants)
     ]
+
+
+def _forward(name: str, case: Case, number: int) -> Subject:
+    nan = tuple(each for each in case.nan if not each.startswith("grad[")) if isinstance(case.nan, tuple) else case.nan
+    return case_subjects(name, replace(case, grad=False, patterns=(), nan=nan))[number]
 
 
 def validate_patterns(patterns: Sequence[Pattern]) -> None:
@@ -156,6 +164,7 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
         return replace(found, module=edited.text, located=edited.located)
 
     draft = Draft(trial, calls, plain, extra_calls=lambda: list(itertools.islice(extra_calls(), _EXTRA_SIZES)))
+    draft = replace(draft, calling=lambda kept: Calling({"main": entry_of(forward, sizes, case.constraints, kept)}))
     if case.artifact is None:
         return draft
     from harness.sources.artifacts import with_artifact  # loads IREE's runtime

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from harness.backends.cache import Cache
+from harness.core.calling import Calling
 from harness.core.outcome import Stage
 from harness.core.target import Target
 from harness.core.trial import Call, Refusal, Trial
@@ -44,6 +45,7 @@ class Draft:
     plain: Callable[[], Plain] | None = None  # None: the module does not come from an export
     is_always_plain: bool = False  # under every config: its binary was built from that module
     extra_calls: Callable[[], Sequence[Call]] = tuple  # at sizes that the case does not list, for a rewritten module
+    calling: Callable[[Sequence[int] | None], Calling] | None = None  # takes Plain.kept. None: flat arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,7 @@ class Subject:
     declaration: int = 1  # which of the function's stacked decorators
     named_devices: tuple[str, ...] = ()  # all that the declaration mentions, to catch a misspelt one
     piecewise: bool = False
+    forward: "Callable[[], Subject] | None" = None  # the same without grad=, if it has that
 
     def item_name(self, target: str) -> str:
         return f"{self.case}[{self.label}-{target}]" if self.label else f"{self.case}[{target}]"

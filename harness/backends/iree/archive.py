@@ -18,11 +18,14 @@ from harness.core.weights import scope_and_key
 _METADATA_VERSIONS = ("TENSORv0", "PYTORCH")
 
 
-def index_of(arrays: Mapping[str, np.ndarray]) -> Any:
+def index_of(arrays: Mapping[str, np.ndarray], as_iree_holds_them: bool = False) -> Any:
+    """IREE packs elements of less than a byte, and NumPy does not."""
     index = rt.ParameterIndex()
     for name, array in arrays.items():
         described = json.dumps({"type": "Tensor", "dtype": array.dtype.name, "shape": array.shape})
-        index.add_buffer(name, raw_bytes(array), metadata=f"{_METADATA_VERSIONS[0]}:{described}")
+        index.add_buffer(
+            name, (packed if as_iree_holds_them else raw_bytes)(array), metadata=f"{_METADATA_VERSIONS[0]}:{described}"
+        )
     return index
 
 
@@ -54,9 +57,9 @@ def _data(entry: Any) -> Any:
     return entry.file_view if entry.is_file else entry.splat_pattern * (entry.length // len(entry.splat_pattern))
 
 
-def write_archive(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def write_archive(path: Path, arrays: Mapping[str, np.ndarray], as_iree_holds_them: bool = False) -> None:
     try:
-        index_of(arrays).create_archive_file(str(path))
+        index_of(arrays, as_iree_holds_them).create_archive_file(str(path))
     except (RuntimeError, ValueError) as error:
         raise OSError(0, _cause(error)) from None
 

@@ -35,15 +35,19 @@ def _family(dtype: np.dtype) -> str:
 
 _ELEMENT_TYPES = {dtype: _element_type(_family(dtype), dtype) for dtype in dtypes.ALL if _family(dtype)}
 _SIGNLESS = {_element_type("INT_8", dtype): dtype for dtype in dtypes.ALL if dtypes.kind(dtype) == "i"}
-_DTYPES = {element_type: dtype for dtype, element_type in _ELEMENT_TYPES.items()} | _SIGNLESS
+_DTYPES = {element: dtype for dtype, element in _ELEMENT_TYPES.items()} | _SIGNLESS
+
+
+def element_type(dtype: np.dtype) -> int:
+    if dtype not in _ELEMENT_TYPES:
+        raise TypeError(f"IREE's runtime has no element type for {dtypes.mlir_name(dtype)}")
+    return _ELEMENT_TYPES[dtype]
 
 
 def to_device(device: Any, array: np.ndarray) -> Any:
-    if array.dtype not in _ELEMENT_TYPES:
-        raise TypeError(f"IREE's runtime has no element type for {dtypes.mlir_name(array.dtype)}")
-    data = packed(array)
+    element, data = element_type(array.dtype), packed(array)
     buffer = device.allocator.allocate_buffer_copy(rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT, device, data)
-    return rt.HalBufferView(buffer, array.shape, _ELEMENT_TYPES[array.dtype])
+    return rt.HalBufferView(buffer, array.shape, element)
 
 
 def to_host(device: Any, view: Any) -> np.ndarray:

@@ -17,6 +17,25 @@ def checker_module(outputs: Sequence[Mapping[str, Any]]) -> str:
     return "".join(_function(number, output) for number, output in enumerate(outputs) if is_checked(output))
 
 
+def all_checks_module(outputs: Sequence[Mapping[str, Any]]) -> str:
+    """With a @check that takes the arguments of every @checkN in turn, and gives their counts."""
+    parameters: list[str] = []
+    body, counts = [], []
+    for number, output in ((number, each) for number, each in enumerate(outputs) if is_checked(each)):
+        arrays = [as_checked(output[kind]) for kind in ("expected", "expected", *BOUNDS) if kind in output]
+        types = [f"tensor<{''.join(f'{size}x' for size in each['shape'])}{each['dtype']}>" for each in arrays]
+        names = [f"%array{number}_{i}" for i in range(len(types))]
+        parameters += map("{}: {}".format, names, types)
+        counts.append(f"%count{number}")
+        body.append(f"  {counts[-1]} = call @check{number}({', '.join(names)}) : ({', '.join(types)}) -> tensor<i32>\n")
+    results = ", ".join(["tensor<i32>"] * len(counts))
+    return (
+        f"{checker_module(outputs).replace('func.func @', 'func.func private @')}"
+        f"func.func @check({', '.join(parameters)}) -> ({results}) {{\n{''.join(body)}"
+        f"  return {', '.join(counts)} : {results}\n}}\n"
+    )
+
+
 def is_checked(output: Mapping[str, Any]) -> bool:
     return math.prod(output["expected"]["shape"]) > 0 and "open" not in output
 

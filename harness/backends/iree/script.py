@@ -113,7 +113,7 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
     run = [*runtime_flags(target), "--module=out/module.vmfb"]
     overwritten = failure.outcome.overwritten if failure.outcome.kind is Kind.OVERWRITTEN else ()
     if len(calls) > 1 or overwritten:
-        files["calls.mlir"] = _driver_module(failure.trial.module, calls, overwritten)
+        files["calls.mlir"] = driver_module(failure.trial.module, calls, overwritten)
         yield "# A second module makes the calls in order" + (", and returns the arguments." if overwritten else ".")
         yield "iree-compile calls.mlir -o out/calls.vmfb"
         run += ["--module=out/calls.vmfb", "--function=calls"]
@@ -159,8 +159,13 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
         yield "fail 'mismatch: the outputs are the same wrong ones as before'"
 
 
-def _driver_module(module: str, calls: Sequence[Stored], overwritten: Sequence[int]) -> str:
-    """Imports the module's functions, and calls them in order. It returns the last call's results, or its inputs."""
+def driver_module(
+    module: str, calls: Sequence[Stored], overwritten: Sequence[int] = (), returns_all: bool = False
+) -> str:
+    """Imports the module's functions, and calls them in order.
+
+    It returns the last call's results, or those of its inputs that are `overwritten`, or the results of all calls.
+    """
     named = re.search(r"^module @([\w$.]+)", module, re.MULTILINE)  # a replaying host has no MLIR bindings
     owner = named[1] if named else "module"
 
@@ -176,6 +181,8 @@ def _driver_module(module: str, calls: Sequence[Stored], overwritten: Sequence[i
         imports[callee] = f"  func.func private {callee}{kind}\n"
         parameters += [f"{name}: !hal.buffer_view" for name in inputs]
         body.append(f"    {', '.join(results) + ' = ' if results else ''}call {callee}({', '.join(inputs)}) : {kind}\n")
+    if returns_all:
+        results = [f"%output{number}_{i}" for number, call in enumerate(calls) for i in range(len(call["outputs"]))]
     results = [f"%input{len(calls) - 1}_{i}" for i in overwritten] or results
     return (
         f"module @calls {{\n{''.join(imports.values())}"

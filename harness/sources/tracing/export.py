@@ -45,6 +45,7 @@ class Export:
     donated: tuple[int, ...] = ()
     caveat: str | None = None  # how its ops differ from those of a plain jax.export
     plain: str | None = None  # the module of a plain jax.export, where that is another
+    out_types: Sequence[Any] = ()  # with their sizes by name
 
 
 def symbolic_sizes(names: Sequence[str], constraints: Sequence[str], fixed: Mapping[str, int]) -> dict[str, Any]:
@@ -126,7 +127,9 @@ def export_as_bound(
         constants.keep_function_names(module)
         text = mlir.to_text(module)
     caveat = _CAVEAT.format(" and ".join(differences)) if differences else None
-    return Export(binding, text, exported.out_tree, located, tuple(donated or ()), caveat, other_plain)
+    return Export(
+        binding, text, exported.out_tree, located, tuple(donated or ()), caveat, other_plain, exported.out_avals
+    )
 
 
 def plain_export(exported: Export, sizes: Mapping[str, Any]) -> Plain:

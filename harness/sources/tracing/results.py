@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import jax
+import numpy as np
 
+from harness.core.calling import Outline, node
 from harness.sources.tracing.skeleton import Parts, Skeleton, split
 
 
@@ -52,6 +54,18 @@ def restored(given: Any, variables: Mapping[str, Any]) -> Any:
             variables[path].update_from_state(restored(update, {}))
         given = given.results
     return given.skeleton.build(iter(given.leaves), {}) if isinstance(given, _Flat) else given
+
+
+def results_outline(out_tree: Any) -> Outline:
+    """Variables that the function changes come after its results, in a dictionary."""
+
+    def outline(given: Any) -> Outline:
+        if isinstance(given, _WithUpdates):
+            updates = node("dict", {path: outline(each) for path, each in given.updates.items()})
+            return node("tuple", {0: outline(given.results), 1: updates})
+        return (given.skeleton if isinstance(given, _Flat) else split(given, "result", Parts())).outline()
+
+    return outline(out_tree.unflatten([np.zeros(()) for _ in range(out_tree.num_leaves)]))
 
 
 def results_tree(out_tree: Any) -> Any:

@@ -4,13 +4,14 @@ import abc
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from harness.core.calling import ARRAY, Outline, node
 from harness.core.case import Lazy
 from harness.core.errors import UsageError
 from harness.core.spec import ElementType, Spec
@@ -56,6 +57,10 @@ class Skeleton(abc.ABC):
         """A name that a person can read for each of its arrays, such as layers.0.kernel."""
         return [".".join(steps)]
 
+    def outline(self) -> Outline:
+        """How its arrays nest, for a caller that has none of its classes."""
+        return ARRAY
+
 
 @dataclass(frozen=True)
 class _Array(Skeleton):
@@ -92,6 +97,9 @@ class _Static(Skeleton):
     def names(self, steps: tuple[str, ...] = ()) -> list[str]:
         return []
 
+    def outline(self) -> Outline:
+        return None
+
     def take(self, value: Any, path: str, parts: Parts) -> None:
         if value is not self.value and (_is_array(value) or value != self.value):
             raise UsageError(
@@ -104,11 +112,18 @@ class _Static(Skeleton):
 class _Node(Skeleton):
     tree: Any  # of one level
     children: tuple[tuple[str, Skeleton], ...]  # each with its step in a path
-    readable_steps: tuple[str, ...] = field(compare=False)
+    keys: tuple[str | int, ...] = field(compare=False)  # of the children, as a person would write them
 
     def names(self, steps: tuple[str, ...] = ()) -> list[str]:
-        pairs = zip(self.readable_steps, self.children, strict=True)
+        pairs = zip(map(str, self.keys), self.children, strict=True)
         return [name for step, (_, child) in pairs for name in child.names((*steps, step))]
+
+    def outline(self) -> Outline:
+        kind = self.tree.node_data()[0]
+        if kind is type(None):
+            return None
+        name = kind.__name__ if kind in (list, tuple) else "dict" if issubclass(kind, Mapping) else "fields"
+        return node(name, {key: child.outline() for key, (_, child) in zip(self.keys, self.children, strict=True)})
 
     def build(self, arrays: Iterator[Any], variables: dict[str, Any]) -> Any:
         return self.tree.unflatten([child.build(arrays, variables) for _, child in self.children])
@@ -135,6 +150,9 @@ class _Variable(Skeleton):
         names = self.content.names(steps) if self.content else []
         return [".".join(steps)] if len(names) == 1 else names
 
+    def outline(self) -> Outline:
+        return self.content and (ARRAY if len(self.content.names()) == 1 else self.content.outline())
+
     def build(self, arrays: Iterator[Any], variables: dict[str, Any]) -> Any:
         if self.content:
             variables[self.path] = self.content.build(arrays, variables)
@@ -156,6 +174,9 @@ class _BoundLinen(Skeleton):
     def names(self, steps: tuple[str, ...] = ()) -> list[str]:
         return self.scope.names(steps)
 
+    def outline(self) -> Outline:
+        return self.scope.outline()
+
     def build(self, arrays: Iterator[Any], variables: dict[str, Any]) -> Any:
         scope = self.scope.build(arrays, variables)
         return self.module.value.bind(scope["variables"], rngs=scope["rngs"], mutable=self.mutable)
@@ -176,12 +197,21 @@ class _Weights(Skeleton):
     def names(self, steps: tuple[str, ...] = ()) -> list[str]:
         return self.content.names(steps)
 
+    def outline(self) -> Outline:
+        return None
+
     def build(self, arrays: Iterator[Any], variables: dict[str, Any]) -> Any:
         return self.content.build(arrays, variables)
 
     def take(self, value: Any, path: str, parts: Parts) -> None:
         if value is not None:
             raise UsageError(f"{path} holds the module's weights, which it has already; give None in their place")
+
+
+def argument_outlines(skeleton: Skeleton) -> list[tuple[str, Outline]]:
+    """Of a function's parameters by name, without those that are wholly weights."""
+    assert isinstance(skeleton, _Node)
+    return [(name, child.outline()) for name, child in skeleton.children if not isinstance(child, _Weights)]
 
 
 def with_places_for_weights(skeleton: Skeleton, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -247,7 +277,7 @@ def _split_node(value: Any, path: str, parts: Parts, numbers_are_static: bool) -
     members, tree = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda member: member is not value)
     steps = [(jax.tree_util.keystr(keys), member) for keys, member in members]
     children = tuple((step, split(member, path + step, parts, numbers_are_static)) for step, member in steps)
-    return _Node(tree, children, tuple(weight_trees.readable_step(keys) for keys, _ in members))
+    return _Node(tree, children, tuple(weight_trees.readable_key(keys) for keys, _ in members))
 
 
 def _split_leaf(value: Any, path: str, parts: Parts, numbers_are_static: bool) -> Skeleton:

@@ -48,9 +48,10 @@ def mapped_weights(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def readable_step(keys: Any) -> str:
-    """`0` for [0], and `kernel` for both ['kernel'] and .kernel."""
-    return jax.tree_util.keystr(keys, simple=True, separator=".")
+def readable_key(keys: Any) -> str | int:
+    """0 for [0], and "kernel" for both ['kernel'] and .kernel."""
+    key = getattr(keys[0], "key", getattr(keys[0], "idx", None))
+    return key if type(key) is int else jax.tree_util.keystr(keys, simple=True, separator=".")
 
 
 def filled(name: str, wanted: Any, arrays: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -17,10 +17,16 @@ from harness.tools.advisor.workload import Workload
 
 
 def pad(arrays: Arrays, like: Arrays) -> tuple[np.ndarray, ...]:
-    padded = tuple(np.zeros(model.shape, model.dtype) for model in like)
-    for whole, array in zip(padded, arrays, strict=True):
-        whole[tuple(map(slice, array.shape))] = array
-    return padded
+    return tuple(_padded(array, model) for array, model in zip(arrays, like, strict=True))
+
+
+def _padded(array: np.ndarray, model: np.ndarray) -> np.ndarray:
+    """One that needs no padding, as weights do, is not copied."""
+    if array.shape == model.shape:
+        return array
+    whole = np.zeros(model.shape, model.dtype)
+    whole[tuple(map(slice, array.shape))] = array
+    return whole
 
 
 def settled_calls(engine: Engine, subject: Subject) -> Sequence[Call]:

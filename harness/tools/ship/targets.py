@@ -1,0 +1,80 @@
+"""Makes the target that is shipped for: with a config fit for use, and a CPU that is stated."""
+
+from dataclasses import replace
+from typing import Any
+
+from harness.backends.devices import BUILT_IN
+from harness.backends.iree.cpus import CPU_FLAG, FEATURES_FLAG, Cpu, cpu_of, names_the_host, stating_flags
+from harness.backends.iree.devices import SMALLEST_KERNEL
+from harness.backends.iree.rows import runtime_flags
+from harness.core.config import BUILT_IN_CONFIGS, WORKAROUNDS, Config
+from harness.core.errors import StageError, UsageError
+from harness.core.target import Target
+from harness.core.trial import Trial
+from harness.run.engine import Engine
+from harness.run.setup import Setup
+from harness.shipped.loader import architecture, check_machine
+
+_USUAL = BUILT_IN_CONFIGS["O2"].then(BUILT_IN_CONFIGS[WORKAROUNDS])
+
+
+def shipping_target(setup: Setup, cpu_name: str | None) -> Target:
+    """Raises UsageError unless the options name one of IREE's devices, and one config."""
+    target = setup.only_target("ship")
+    if target.device.backend != BUILT_IN["cpu"].backend:
+        raise UsageError(f"{target.device_name} makes no binary that IREE's runtime could load; choose an IREE device")
+    if not setup.options.config:
+        target = replace(target, config=_USUAL.then(target.config))
+    if cpu_name:
+        target = _with_flags(target, f"{CPU_FLAG}={cpu_name}")
+    elif not names_the_host(setup.engine.backends.flags(target)):
+        return target
+    cpu = _cpu_for(setup.engine, target)
+    if cpu is None:
+        raise UsageError(f"--cpu is for a device that runs a CPU's own code, and {target.device_name} does not")
+    if cpu_name and not target.device.runner:
+        try:
+            check_machine(target_entry(target, cpu))
+        except UsageError as error:
+            cause = str(error).partition(";")[0]
+            raise UsageError(f"--cpu {cpu_name} cannot be judged here: {cause}. Ship on such a machine") from None
+    return (
+        _with_flags(target, *stating_flags(cpu)[:2]) if names_the_host(setup.engine.backends.flags(target)) else target
+    )
+
+
+def _with_flags(target: Target, *flags: str) -> Target:
+    return replace(target, config=target.config.then(Config(flags=flags)))
+
+
+def _cpu_for(engine: Engine, target: Target) -> Cpu | None:
+    """As IREE's own compiler resolves the flags, so that a fault in the user's shows in the cases."""
+    flags = tuple(each for each in target.config.flags if each.startswith((CPU_FLAG, FEATURES_FLAG)))
+    try:
+        return cpu_of(engine.build(Trial(SMALLEST_KERNEL), replace(target, config=Config(flags=flags))).artifact.binary)
+    except StageError as error:
+        raise UsageError(f"the compiler refuses that CPU: {error.outcome.message:.1000}") from None
+
+
+def checking_target(cpu: Cpu | None) -> Target:
+    """For the small programs that run.sh compares with. They run on the CPU, and IREE's own compiler makes them."""
+    flags = stating_flags(cpu) if cpu else (f"{CPU_FLAG}=generic",)
+    return Target(BUILT_IN["cpu-sync"], config=Config(flags=flags))
+
+
+def target_entry(target: Target, cpu: Cpu | None) -> dict[str, Any]:
+    """For the manifest."""
+    return {
+        "device": target.device_name,
+        "driver": target.device.driver,
+        "chip": target.chip or None,
+        "judged_on": target.description,
+        "emulated": target.is_emulated,
+        "config": target.config.name,
+        "threads": target.config.threads if runtime_flags(target) else None,
+        "architecture": architecture(cpu.triple.partition("-")[0]) if cpu else None,
+        "triple": cpu and cpu.triple,
+        "cpu": cpu and cpu.name,
+        "cpu_features": cpu.enabled if cpu else [],
+        "needs": cpu.needs if cpu else [],
+    }

@@ -1,0 +1,183 @@
+"""harness ship and harness.load. One shipment serves most of the tests, from where it has been moved to."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import harness
+
+RNG = np.random.default_rng(0)
+W = {"table": RNG.standard_normal((10, 4), np.float32), "bias": RNG.standard_normal(4, np.float32)}
+CASES = """
+    @case(weights("model.safetensors"), i32["n"].between(0, 9), dynamic={"n": [3]}, constraints="n <= 4")
+    def embed(w, ids):
+        return {"rows": jnp.tanh(w["table"][ids] + w["bias"]), "count": (ids.sum(), None)}
+
+    @case(weights("model.safetensors"), [f32["3,4"]], i32[""].between(0, 2))
+    @jax.jit(donate_argnums=1)
+    def step(w, cache, place):
+        return [cache[0].at[place].add(w["bias"])]
+
+    @case(weights({"scale": np.arange(1, 5).astype(jnp.bfloat16)}), bf16["n,4"], sizes={"n": [1, 2]})
+    def scaled(w, x):
+        return x * w["scale"]
+"""
+SIMPLE = '@case(f32["8"])\ndef squash(x): return jnp.tanh(x)\n'
+
+
+@pytest.fixture(scope="module")
+def dist(module_project):
+    module_project.cases(CASES)
+    save_file({**W, "unused": np.zeros(3, np.int64)}, module_project.root / "cases/model.safetensors")
+    run = module_project.harness("ship", "cases/mine.py", "-o", "dist")
+    assert run.status == 0, run.output
+    assert "target CPU: " in run.output
+    return (module_project.root / "dist").rename(module_project.root / "it's $moved here")
+
+
+@pytest.fixture
+def copy(dist, tmp_path):
+    return shutil.copytree(dist, tmp_path / "copy")
+
+
+def edit_manifest(folder, change):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+def test_the_folder_has_the_users_own_weights_and_says_what_it_holds(dist):
+    manifest = json.loads((dist / "manifest.json").read_text())
+    assert {each.name for each in dist.rglob("*.vmfb")} == {
+        "embed.vmfb",
+        "step.vmfb",
+        "scaled-n1.vmfb",
+        "scaled-n2.vmfb",
+    }
+    assert (dist / "model.safetensors").read_bytes() == (dist.parent / "cases/model.safetensors").read_bytes()
+    assert len([*dist.glob("*.safetensors"), *dist.glob("*.irpa")]) == 2
+    files = {each.relative_to(dist).as_posix(): each for each in dist.rglob("*") if each.is_file()}
+    del files["manifest.json"]
+    hashes = {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
+    assert {name: each["sha256"] for name, each in manifest["files"].items()} == hashes
+    module = manifest["modules"]["embed"]
+    assert "--iree-opt-level=O2" in module["flags"] and not any(flag.endswith("=host") for flag in module["flags"])
+    assert f"--iree-llvmcpu-target-cpu={manifest['target']['cpu']}" in module["flags"]
+    assert module["functions"]["main"]["arguments"][0]["shape"] == ["n"]
+    assert "donation" in manifest["modules"]["step"]["rewrites"]
+
+
+def test_run_sh_passes_where_the_folder_is_moved_to(dist, project):
+    run = project.run("sh", str(dist / "run.sh"))
+    assert run.status == 0 and run.output.count(": right") == 4, run.output
+
+
+def test_run_sh_fails_for_wrong_results_also_if_the_hashes_agree(copy, project):
+    save_file({**W, "bias": W["bias"] + 1e-3}, copy / "model.safetensors")
+    assert "model.safetensors has changed" in project.run("sh", str(copy / "run.sh")).output
+    script = copy / "run.sh"
+    script.write_text("".join(line for line in script.read_text().splitlines(True) if not line.startswith("same ")))
+    run = project.run("sh", str(script))
+    assert run.status == 1 and "embed.vmfb gives wrong results" in run.output
+
+
+def test_load_takes_and_gives_the_functions_own_trees(dist):
+    model, ids = harness.load(dist), np.array([9, 0], np.int32)
+    got = model.embed(ids=[9, 0])
+    np.testing.assert_allclose(got["rows"], np.tanh(W["table"][ids] + W["bias"]), atol=1e-5)
+    assert got["count"] == (9, None)
+    x = np.ones((2, 4), "bfloat16")
+    assert model.scaled(x).tolist() == [[1, 2, 3, 4]] * 2 and model.scaled(x[:1]).shape == (1, 4)
+
+
+def test_donated_state_stays_on_the_device_and_never_changes(dist):
+    step = harness.load(dist, threads=1).step
+    first = step([np.zeros((3, 4), np.float32)], 1)
+    second = step(first, 1)
+    assert isinstance(second[0], harness.DeviceArray)
+    np.testing.assert_array_equal(first[0][1], W["bias"])
+    np.testing.assert_array_equal(second[0][1], 2 * W["bias"])
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda model: model.embed([1] * 5), "only for n <= 4, and the arguments have n=5"),
+        (lambda model: model.embed(np.zeros(0, np.int32)), "only for n >= 1"),
+        (lambda model: model.embed(np.zeros(2, np.int64)), "ids must be int32[n], not int64"),
+        (lambda model: model.embed([0.5]), "not float64"),
+        (lambda model: model.embed(W, [1]), "it takes (ids)"),
+        (lambda model: model.step([np.zeros((2, 4), np.float32)], 0), "cache[0] must be float32[3, 4]"),
+        (lambda model: model.step([], 0), "cache must be a list or tuple of 1"),
+        (lambda model: model([1]), "several cases"),
+    ],
+)
+def test_load_refuses_what_the_binary_was_not_made_for(dist, call, words):
+    with pytest.raises(harness.UsageError) as raised:
+        call(harness.load(dist))
+    assert words in str(raised.value)
+
+
+def test_other_weights_are_checked_by_name(dist, tmp_path):
+    def loaded(**values):
+        save_file({"scale": np.ones(4, "bfloat16"), **values}, file := tmp_path / f"{len(values)}.safetensors")
+        return harness.load(dist, weights=file)
+
+    with pytest.raises(harness.UsageError, match="lacks the weight 'bias'"):
+        loaded(table=W["table"])
+    with pytest.raises(harness.UsageError, match="'bias' has the wrong dtype"):
+        loaded(table=W["table"], bias=np.ones(4, np.int32))
+    with pytest.raises(harness.UsageError, match="'table' has the wrong shape"):
+        loaded(table=W["table"].reshape(4, 10), bias=W["bias"])
+    assert not loaded(table=0 * W["table"], bias=0 * W["bias"]).embed([1])["rows"].any()
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda at: (at / "model.safetensors").write_bytes(b"cut"), "model.safetensors has 3 bytes"),
+        (lambda at: (at / "step.vmfb").write_bytes((at / "step.vmfb").read_bytes()[::-1]), "step.vmfb has changed"),
+        (lambda at: (at / "weights.irpa").unlink(), "weights.irpa is missing"),
+        (lambda at: edit_manifest(at, lambda it: it.update(format=99)), "has format 99"),
+        (lambda at: edit_manifest(at, lambda it: it.pop("modules")), "is damaged"),
+        (lambda at: edit_manifest(at, lambda it: it["target"].update(architecture="riscv64")), "this machine is"),
+        (lambda at: edit_manifest(at, lambda it: it["target"]["needs"].append("sve9")), "this CPU lacks sve9"),
+    ],
+)
+def test_load_refuses_a_folder_that_cannot_run_as_it_passed(copy, damage, words):
+    damage(copy)
+    with pytest.raises(harness.UsageError, match=words):
+        harness.load(copy)
+
+
+def test_the_folder_is_called_with_neither_harness_nor_jax(copy):
+    hidden = "import sys; sys.modules.update(dict.fromkeys(['jax', 'iree.compiler', 'safetensors', 'pytest', {}]))\n"
+    for script in (
+        hidden.format("'harness'") + "from load import load",
+        hidden.format("") + "from harness import load",
+    ):
+        command = [sys.executable, "-c", f"{script}\nprint(load('.').embed([1, 2])['count'][0])"]
+        done = subprocess.run(command, cwd=copy, capture_output=True, text=True)
+        assert done.stdout == "3\n", done.stderr
+
+
+def test_a_compiler_that_turns_tanh_into_sine_ships_nothing(project):
+    project.cases(SIMPLE)
+    compiler = project.compiler("sed -i s/stablehlo.tanh/stablehlo.sine/ $1")
+    run = project.harness("ship", "cases", "--iree-compile", compiler)
+    assert run.status == 1 and "mismatch at numerics" in run.output
+    assert not list(project.root.rglob("*.vmfb")) and not list(project.root.glob("*dist*"))
+    assert list(run.folder.glob("failures/*/run.sh"))
+
+
+def test_a_folder_with_the_users_own_file_is_never_replaced(project, copy):
+    project.cases(SIMPLE)
+    (copy / "notes.txt").write_text("mine")
+    run = project.harness("ship", "cases", "-o", str(copy))
+    assert run.status == 2 and "holds notes.txt" in run.output and (copy / "embed.vmfb").exists()
