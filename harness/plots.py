@@ -23,7 +23,7 @@ from matplotlib.figure import Figure
 from pandas import DataFrame
 
 from harness.core.errors import UsageError
-from harness.report.charts import advice, benchmarks, failures, history, results
+from harness.report.charts import advice, benchmarks, failures, history, results, speed
 from harness.report.charts.chart import Chart
 from harness.report.tables import frames
 from harness.report.tables.csv_files import SAMPLE_COLUMNS
@@ -33,6 +33,7 @@ __all__ = [
     "against_baseline",
     "against_xla",
     "break_even",
+    "candidates",
     "configs",
     "growth",
     "pass_rate",
@@ -40,6 +41,7 @@ __all__ = [
     "pieces",
     "static_against_dynamic",
     "suite",
+    "time_by_line",
     "tolerance",
     "trend",
     "wrong_elements",
@@ -52,6 +54,8 @@ _COLUMNS = {
     "benchmarks": SAMPLE_COLUMNS,
     "paired": (*SAMPLE_COLUMNS, "side"),
     "advice": frames.ADVICE_COLUMNS,
+    "profiles": frames.PROFILE_COLUMNS,
+    "tunings": frames.TUNING_COLUMNS,
     "pieces": frames.PIECE_COLUMNS,
     "errors": frames.ERROR_COLUMNS,
 }
@@ -119,6 +123,16 @@ def pieces(data: _Data, ax: Axes | None = None, *, run: str | None = None, about
 def break_even(data: _Data, ax: Axes | None = None, *, run: str | None = None, about: str = "") -> Figure:
     """The advisor's total cost of each strategy against the number of calls. From `advice`."""
     return _drawn(_of_a_run(advice.advice_charts, "advice", data, run), "run of `harness advise`", about, ax)
+
+
+def time_by_line(data: _Data, ax: Axes | None = None, *, run: str | None = None, about: str = "") -> Figure:
+    """The time of each line of Python in one call. From `profiles`."""
+    return _drawn(_of_a_run(speed.profile_charts, "profiles", data, run), "run of `harness profile`", about, ax)
+
+
+def candidates(data: _Data, ax: Axes | None = None, *, run: str | None = None, about: str = "") -> Figure:
+    """What became of each config that the tuner tried. From `tunings`."""
+    return _drawn(_of_a_run(speed.tuning_charts, "tunings", data, run), "run of `harness tune`", about, ax)
 
 
 def pass_rate(data: _Data, ax: Axes | None = None, *, about: str = "") -> Figure:

@@ -4,6 +4,7 @@ A backend has an ability if it has all the members of that protocol. It need not
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,6 +15,7 @@ from harness.core.artifact import Artifact, Figures, Profile
 from harness.core.failure import Blamed, Failure
 from harness.core.outcome import Outcome
 from harness.core.target import Target
+from harness.core.timeline import Recording
 from harness.core.timing import Stopwatch
 from harness.core.trial import Arrays
 
@@ -187,6 +189,34 @@ class Profiles(Protocol):
         """As `compile_dumping`, and the artifact's figures also count its kernels."""
 
     def profile(self, module: str, target: Target, limits: Limits) -> Profile: ...
+
+
+@dataclass(frozen=True)
+class Request:
+    """For a recording of some calls of one function."""
+
+    target: Target
+    limits: Limits  # for each call
+    parameters: Mapping[str, np.ndarray]
+    function: str
+    inputs: Arrays
+    calls: int
+
+
+@runtime_checkable
+class RecordsDispatches(Protocol):
+    """`harness profile` can say where the time of its calls goes. harness/ir/schedules.py reads its schedules."""
+
+    def schedule(self, module: str, target: Target, limits: Limits) -> str:
+        """What the compiler makes the module dispatch, with the module's locations."""
+
+    def has_profiler(self, target: Target) -> bool: ...
+
+    def profiled(self, artifact: Artifact, request: Request) -> Recording:
+        """By the device's own profiler, which names each span for its dispatch."""
+
+    def stepped(self, steps: str, request: Request) -> Recording:
+        """Of a schedule that was cut into steps, which name the spans. Every device can do this."""
 
 
 @runtime_checkable

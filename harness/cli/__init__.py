@@ -17,6 +17,8 @@ COMMANDS = {
     "devices": "list the devices, and why any is absent",
     "merge": "join the shards of a run, and name any that are missing",
     "accept": "add the failures of a stored run to the lists of known issues",
+    "profile": "show where the time of a case goes, by line of Python and by dispatch",
+    "tune": "search for the fastest flags, rewrites and threads under which cases still pass",
     "advise": "find the cheapest way to compile a case for many lengths",
     "compare": "find new failures and real slowdowns between two runs",
     "nightly": "run, compare with the history, and fail only for what is new",
@@ -31,7 +33,7 @@ COMMANDS = {
     "replay": "run and check a bundle",
     "fuzz": "look for new bugs with random programs",
 }
-_RUN_THE_USERS_CODE = ("run", "shadow", "advise", "ship", "bundle", "bisect")
+_RUN_THE_USERS_CODE = ("run", "shadow", "profile", "tune", "advise", "ship", "bundle", "bisect")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

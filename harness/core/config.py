@@ -52,6 +52,13 @@ def overridden(flags: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
     return (*(flag for flag in flags if flag.partition("=")[0] not in taken), *others)
 
 
+def settings_of(config: Config) -> str:
+    """As a person would list them. Empty for the default."""
+    rewrites = [WORKAROUNDS if each == "*" else each for each in config.rewrites]
+    threads = [f"threads={config.threads}"] if config.threads else []
+    return " ".join([*config.flags, *rewrites, *threads])
+
+
 def target_name(device: str, config: str) -> str:
     return device if config == DEFAULT_CONFIG else f"{device}+{config}"
 

@@ -118,5 +118,14 @@ class Trial:
     weights: WeightNames = field(default_factory=dict)  # the inputs of @main that its binary reads as parameters
 
 
+def timed_calls(trial: Trial) -> list[int]:
+    """The numbers of the first call of each function at each size. The rest are on edge values."""
+    firsts: dict[tuple[object, ...], int] = {}
+    for number, call in enumerate(trial.calls):
+        if not call.is_extra:
+            firsts.setdefault((call.function, *call.sizes.items()), number)
+    return list(firsts.values())
+
+
 def result_paths(count: int) -> tuple[str, ...]:
     return tuple(f"result[{number}]" for number in range(count))

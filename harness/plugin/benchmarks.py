@@ -62,7 +62,7 @@ class Benchmarks:
         return {config.name: config for config in configs}
 
     def _baseline(self, target: Target) -> Target | None:
-        from harness.tools.bench.measure import baseline_of
+        from harness.run.on_baseline import baseline_of
 
         setup = self._state.setup
         if target.device_name not in self._baselines:

@@ -10,7 +10,7 @@ from harness.core.errors import StageError
 from harness.core.outcome import Kind, Outcome, Stage, Verdict, failure_with, joined
 from harness.core.target import Target
 from harness.core.timing import Stopwatch, steady_seconds
-from harness.core.trial import Call, Trial
+from harness.core.trial import Call, Trial, timed_calls
 from harness.core.weights import without_weights
 from harness.oracle.evidence import Evidence, advice_on_width, all_nan, passed
 from harness.run import checks
@@ -150,16 +150,14 @@ class Execution:
         return replace(passed(values.evidence, values.margin), hints=values.notes)
 
     def timed(self, outcome: Outcome, stopwatch: Stopwatch) -> Outcome:
-        """A pass gets the times of the first call of each function at each size. The rest are on edge values."""
+        """A pass gets the times of the first call of each function at each size."""
         if outcome.verdict is not Verdict.PASS:
             return outcome
-        firsts: dict[tuple[object, ...], int] = {}
-        for number, call in enumerate(self._trial.calls):
-            if not call.is_extra:
-                firsts.setdefault((call.function, *call.sizes.items()), number)
         try:
             with turn_on(self._target):
-                timings = {number: self._time(self._trial.calls[number], stopwatch) for number in firsts.values()}
+                timings = {
+                    number: self._time(self._trial.calls[number], stopwatch) for number in timed_calls(self._trial)
+                }
         except StageError as error:
             self._host.close()
             return replace(error.outcome, rewrites=outcome.rewrites)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from harness.core.outcome import Verdict
 from harness.core.result import Result
+from harness.store.benchmarks import STUDIES
 from harness.store.gaps import gaps_in
 from harness.store.green import Account
 from harness.store.runs import BENCHMARKS_FILE
@@ -17,7 +18,7 @@ def account_of(run: StoredRun, results: Sequence[Result] | None = None, more_pas
     only_compiles = record.compile_only is not False
     unjudged = (Verdict.SKIPPED,) if only_compiles else (Verdict.SKIPPED, Verdict.COMPILED)
     absent = [name for name, device in run.devices.items() if device.get("present") is False]
-    has_other_evidence = record.kind == "advice" or (not results and (run.folder / BENCHMARKS_FILE).exists())
+    has_other_evidence = record.kind in STUDIES or (not results and (run.folder / BENCHMARKS_FILE).exists())
     return Account(
         red=sum(each.is_red for each in results),
         judged=more_passes + sum(each.verdict not in unjudged for each in results),

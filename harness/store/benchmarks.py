@@ -1,7 +1,8 @@
-"""Reads a run's benchmark samples, and the advisor's result."""
+"""Reads a run's benchmark samples, and the results of the advisor, the profiler and the tuner."""
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,12 +10,19 @@ import msgspec
 
 from harness.core.advice import ADVICE_FORMAT, Advice
 from harness.core.benchmark import BENCHMARK_FORMAT, Series
+from harness.core.run_profile import PROFILE_FORMAT, RunProfile
+from harness.core.tuning import TUNING_FORMAT, Tuning
 from harness.store.runs import BENCHMARKS_FILE
 from harness.store.stored import read_document, read_lines, without_nulls
 
 BASELINE_FILE = "baseline.jsonl"  # the other side of a paired run
 ADVICE_FILE = "advice.json"
 ADVICE_PLOT = "advice.svg"
+PROFILE_FILE = "profile.json"
+TRACE_FILE = "trace.json"
+TUNING_FILE = "tuning.json"
+# The kinds of run that hold one finding about speed and no verdicts, with their titles.
+STUDIES = {"advice": "Shape advice", "profile": "Profile", "tuning": "Tuning"}
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
@@ -36,6 +44,16 @@ def read_advice(folder: Path) -> Advice | None:
     if not path.exists():
         return None
     return read_document(path, ADVICE_FORMAT, lambda document: msgspec.convert(document, Advice))
+
+
+def read_profile(folder: Path) -> RunProfile | None:
+    path = folder / PROFILE_FILE
+    return read_document(path, PROFILE_FORMAT, partial(msgspec.convert, type=RunProfile)) if path.exists() else None
+
+
+def read_tuning(folder: Path) -> Tuning | None:
+    path = folder / TUNING_FILE
+    return read_document(path, TUNING_FORMAT, partial(msgspec.convert, type=Tuning)) if path.exists() else None
 
 
 def _series(line: dict[str, Any]) -> Series:

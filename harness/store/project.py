@@ -50,10 +50,18 @@ class Project:
     fail_weak: bool = False
 
 
+def project_file(start: Path) -> Path | None:
+    return next((file for folder in (start, *start.parents) if (file := folder / "pyproject.toml").is_file()), None)
+
+
+def is_a_row_name(name: str) -> bool:
+    return name.replace("-", "").replace("_", "").isalnum()
+
+
 def read_project(start: Path) -> Project:
     """The built-in rows, and those of the nearest pyproject.toml at or above a folder."""
     devices, configs = installed_devices(), dict(BUILT_IN_CONFIGS)
-    file = next((f for folder in (start, *start.parents) if (f := folder / "pyproject.toml").is_file()), None)
+    file = project_file(start)
     if file is None:
         return Project(devices, configs)
     tables = read_toml(file).get("tool", {}).get("harness", {})
@@ -85,7 +93,7 @@ def _check_names(config: _ConfigRow, where: str) -> None:
 def _rows(file: Path, tables: Mapping[str, Any], kind: str, row: type[Row]) -> Iterator[tuple[str, Row]]:
     for name, table in converted(tables.get(kind, {}), dict, f"{file}: [tool.harness.{kind}]").items():
         where = f"{file}: [tool.harness.{kind}.{name}]"
-        if not name.replace("-", "").replace("_", "").isalnum():
+        if not is_a_row_name(name):
             raise UsageError(f"{where} needs a name of letters, digits, - and _")
         yield name, converted(table, row, where)
 

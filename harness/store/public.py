@@ -17,12 +17,13 @@ from harness.core.config import DEFAULT_CONFIG, without_target
 from harness.core.outcome import Finding, Kind, Stage, Verdict
 from harness.core.result import Result
 from harness.core.signature import normalise
-from harness.store.benchmarks import ADVICE_FILE, BASELINE_FILE, read_advice
+from harness.store.benchmarks import ADVICE_FILE, BASELINE_FILE, PROFILE_FILE, TUNING_FILE, read_advice
 from harness.store.plans import read_plan
 from harness.store.runs import BENCHMARKS_FILE, PLAN_FILE, PLAN_FORMAT, RESULTS_FILE, RUN_FILE
 from harness.store.stored import StoredRun, read_lines
 
 IS_PUBLIC = "public"  # in run.json
+_PRIVATE = (PROFILE_FILE, TUNING_FILE)  # they quote source, so only a whole copy has them
 _FACTS = (
     *("format", "id", "started", "finished", "status", "kind", "versions", "commit", "seed", "rounds", "baselines"),
     *("build", "piecewise", "compile_only", "collected", "other_failures", "exit_status", "night"),
@@ -58,7 +59,7 @@ def write_public_copy(run: StoredRun, folder: Path, with_failures: bool = False,
         return
     if run.record.public:
         folder.mkdir(parents=True)
-        for name in (RUN_FILE, RESULTS_FILE, BENCHMARKS_FILE, BASELINE_FILE, ADVICE_FILE, PLAN_FILE):
+        for name in (RUN_FILE, RESULTS_FILE, BENCHMARKS_FILE, BASELINE_FILE, ADVICE_FILE, PLAN_FILE, *_PRIVATE):
             if (run.folder / name).is_file():
                 shutil.copyfile(run.folder / name, folder / name)
         return

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from harness.backends.base import Instance, ParameterValues
+from harness.backends.base import Instance, ParameterValues, Request
 from harness.backends.cache import content_key
 from harness.backends.in_worker import PROBE_LIMITS, WorkerBackend
-from harness.backends.iree import profile
+from harness.backends.iree import profile, recording
 from harness.backends.iree.causes import plain_cause, running_pass
 from harness.backends.iree.compiler import KEEP_F64, PHASES, Compiler
 from harness.backends.iree.devices import with_known_chip, with_vulkan_chip
@@ -23,6 +23,7 @@ from harness.core.failure import Blamed, Failure
 from harness.core.mapped import file_holding
 from harness.core.outcome import Kind, Outcome, Stage, Verdict
 from harness.core.target import Target
+from harness.core.timeline import Recording
 from harness.core.weights import scope_and_key
 
 if TYPE_CHECKING:
@@ -129,6 +130,18 @@ class Iree(WorkerBackend["RuntimeService"]):
 
     def profile(self, module: str, target: Target, limits: Limits) -> Profile:
         return profile.profile(self.compiler(target), module, target, limits)
+
+    def schedule(self, module: str, target: Target, limits: Limits) -> str:
+        return recording.schedule(self.compiler(target), module, target, limits)
+
+    def has_profiler(self, target: Target) -> bool:
+        return target.device.driver in recording.PROFILED_EVENTS
+
+    def profiled(self, artifact: Artifact, request: Request) -> Recording:
+        return recording.profiled(self, artifact, request)
+
+    def stepped(self, steps: str, request: Request) -> Recording:
+        return recording.stepped(self, self.compiler(request.target), steps, request)
 
     def cause(self, outcome: Outcome, blamed: Blamed, module: str, target: Target, limits: Limits) -> str:
         cause = plain_cause(outcome, blamed)

@@ -9,6 +9,7 @@ from harness.core.result import Result
 from harness.oracle.worsening import KNOWN_STATES, PASS_STATES, RED_STATES, Worsening
 from harness.report.history.conditions import Conditions, differences
 from harness.report.history.reasons import Reasons
+from harness.store.benchmarks import STUDIES
 from harness.store.green import Objected, Objection
 
 STATE_TITLES = {
@@ -166,7 +167,7 @@ class Summary(Struct):
             return "green", f"Green: {passed:,} passed" + (f", {weak:,} of them weakly" if weak else "")
         if self.targets:
             return "neither", "Nothing passed, and nothing unexpected failed"
-        return "neither", "Shape advice only" if self.kind == "advice" else "No case was judged"
+        return "neither", f"{STUDIES[self.kind]} only" if self.kind in STUDIES else "No case was judged"
 
     @property
     def caveats(self) -> list[tuple[str, str, str]]:

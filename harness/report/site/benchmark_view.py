@@ -1,4 +1,4 @@
-"""What a page shows of one run's benchmarks, or of its shape advice."""
+"""What a page shows of one run's benchmarks, or of its advice, profile or tuning."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from pathlib import Path
 from harness.core.benchmark import Series
 from harness.report.charts.chart import Chart
 from harness.report.tables.csv_files import sample_rows
-from harness.report.tables.frames import advice_frame, paired_frame, sample_frame
+from harness.report.tables.frames import advice_frame, paired_frame, profile_frame, sample_frame, tuning_frame
 from harness.report.tables.timings import Table, config_table, median_table, paired_table
-from harness.store.benchmarks import BASELINE_FILE, read_advice, read_benchmarks
+from harness.store.benchmarks import BASELINE_FILE, read_advice, read_benchmarks, read_profile, read_tuning
 from harness.store.configs import baselines_of
 from harness.store.stored import RunFacts, read_facts
 
@@ -40,9 +40,15 @@ def benchmark_view(folder: Path, has_charts: bool) -> BenchmarkView:
     return view
 
 
-def advice_view(folder: Path) -> BenchmarkView:
-    if not (advice := read_advice(folder)):
-        return BenchmarkView()
+def study_view(folder: Path) -> BenchmarkView:
     from harness.report.charts.advice import advice_charts
+    from harness.report.charts.speed import profile_charts, tuning_charts
 
-    return BenchmarkView(charts=list(advice_charts(advice_frame([(folder.name, advice)]))))
+    view = BenchmarkView()
+    if advice := read_advice(folder):
+        view.charts += advice_charts(advice_frame([(folder.name, advice)]))
+    if profile := read_profile(folder):
+        view.charts += profile_charts(profile_frame([(folder.name, profile)]))
+    if tuning := read_tuning(folder):
+        view.charts += tuning_charts(tuning_frame([(folder.name, tuning)]))
+    return view

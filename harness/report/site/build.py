@@ -19,7 +19,7 @@ from harness.report.history.ledger import TREND_METRICS, Ledger, Trend
 from harness.report.history.summaries import Slowdown, key_of
 from harness.report.names import in_natural_order
 from harness.report.site import run_view, trend_view
-from harness.report.site.benchmark_view import BenchmarkView, advice_view, benchmark_view
+from harness.report.site.benchmark_view import BenchmarkView, benchmark_view, study_view
 from harness.report.site.evidence import Evidence
 from harness.report.site.gallery import chart_file
 from harness.report.site.pages import Memory, Pages, open_pages, stamp_of
@@ -29,7 +29,7 @@ from harness.report.tables.csv_files import RESULT_COLUMNS, csv_text, result_row
 from harness.report.tables.frames import result_frame
 from harness.report.tables.margins import margin_histogram
 from harness.report.text.markdown import markdown_summary
-from harness.store.benchmarks import ADVICE_FILE, BASELINE_FILE
+from harness.store.benchmarks import ADVICE_FILE, BASELINE_FILE, STUDIES
 from harness.store.runs import BENCHMARKS_FILE, RESULTS_FILE, RUN_FILE
 from harness.store.stored import NewerFormat, StoredRun, list_runs, read_run, run_folders
 
@@ -195,7 +195,7 @@ class _Builder:
     def _write_run(self, position: int, steps: Sequence[Slowdown]) -> None:
         view = self._view(position)
         run = view["run"]
-        charts = self._charts(position, run_page(run.id)) if run.has_benchmarks or run.kind == "advice" else ""
+        charts = self._charts(position, run_page(run.id)) if run.has_benchmarks or run.kind in STUDIES else ""
         most_rows = None if self._ledger.is_detailed(position) else _INDEX_ROWS[0]
         extras = {"earlier": [], "warnings": [], "charts": Markup(charts), "steps": steps, "most_rows": most_rows}
         evidence = view.get("evidence", {}).values()
@@ -245,23 +245,23 @@ class _Builder:
         self._write("trends.html", trend_page(case), case=case, sections=sections, last_run=last_run)
 
     def _first_page_charts(self) -> Markup:
-        """Of the newest run with benchmarks, and of the newest advice."""
-        advised = [position for position, run in enumerate(self._ledger.runs) if run.kind == "advice"]
+        """Of the newest run with benchmarks, and of the newest advice, profiles and tunings."""
+        advised = [position for position, run in enumerate(self._ledger.runs) if run.kind in STUDIES]
         wanted = [at for at in (self._ledger.last_benchmarked, *advised[::-1][:ADVICE_SHOWN]) if at is not None]
         return Markup("".join(self._pages.part(f"charts {at}", "", partial(self._charts, at, None)) for at in wanted))
 
     def _charts(self, position: int, page: str | None) -> str:
-        """The section of that page for a run's benchmarks or advice."""
+        """The section of that page for a run's benchmarks, or its study."""
         view = self._benchmark_views.get(position) or self._benchmark_view(position)
-        if position == self._ledger.last_benchmarked or self._ledger.runs[position].kind == "advice":
+        if position == self._ledger.last_benchmarked or self._ledger.runs[position].kind in STUDIES:
             self._benchmark_views[position] = view  # the first page shows it too
         return self._render("charts.html", page, position=position, view=view)
 
     def _benchmark_view(self, position: int) -> BenchmarkView:
         run, has_charts = self._ledger.runs[position], self._ledger.is_detailed(position)
         try:
-            if run.kind == "advice":
-                return advice_view(self._folder(position))
+            if run.kind in STUDIES:
+                return study_view(self._folder(position))
             if run.id in self._timings and not has_charts:
                 return self._timings.pop(run.id)
             return benchmark_view(self._folder(position), has_charts)

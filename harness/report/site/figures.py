@@ -10,10 +10,11 @@ from harness.report.charts.benchmarks import benchmark_charts
 from harness.report.charts.chart import Chart
 from harness.report.charts.failures import error_charts, piece_charts
 from harness.report.charts.results import suite_charts, tolerance_charts
+from harness.report.charts.speed import profile_charts, tuning_charts
 from harness.report.history.ledger import Ledger
 from harness.report.site.build import ADVICE_SHOWN
 from harness.report.tables.frames import Tables, tables_of
-from harness.store.benchmarks import read_benchmarks
+from harness.store.benchmarks import STUDIES, read_benchmarks
 from harness.store.runs import run_folder
 from harness.store.stored import read_run
 
@@ -23,7 +24,7 @@ _LONGEST_NAME = 120
 def newest_charts(results: Path, ledger: Ledger) -> dict[str, Chart]:
     """Of the newest run of each kind and of each suite, and of the benchmarks and advice on the first page."""
     last_of_kind = {run.kind: position for position, run in enumerate(ledger.runs)}
-    advised = [position for position, run in enumerate(ledger.runs) if run.kind == "advice"][-ADVICE_SHOWN:]
+    advised = [position for position, run in enumerate(ledger.runs) if run.kind in STUDIES][-ADVICE_SHOWN:]
     wanted = {*last_of_kind.values(), *ledger.last_of_suite.values(), *advised, ledger.last_benchmarked}
     charts: dict[str, Chart] = {}
     for position in sorted(each for each in wanted if each is not None):
@@ -43,3 +44,5 @@ def _charts_of(run: Tables) -> Iterator[Chart]:
     yield from piece_charts(run.pieces)
     yield from benchmark_charts(run.benchmarks, run.paired) if len(run.benchmarks) else ()
     yield from advice_charts(run.advice)
+    yield from profile_charts(run.profiles)
+    yield from tuning_charts(run.tunings)

@@ -19,6 +19,7 @@ from harness.report.history.summaries import STATE_TITLES, ListedCase, key_of, s
 from harness.report.names import shortened, without_file
 from harness.report.site.pages import PAGES, stamp_of
 from harness.report.site.run_view import by_name, causes
+from harness.store.benchmarks import STUDIES
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -77,6 +78,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals |= {helper.__name__: helper for helper in helpers}
     environment.globals |= {"STATE_TITLES": STATE_TITLES, "RED_STATES": RED_STATES, "KNOWN_STATES": KNOWN_STATES}
+    environment.globals["STUDIES"] = STUDIES
     environment.filters |= {
         "url": _url,
         "shell": shlex.quote,

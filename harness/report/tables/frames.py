@@ -12,9 +12,12 @@ from harness.core.benchmark import Series
 from harness.core.config import DEFAULT_CONFIG, target_name
 from harness.core.errors import UsageError
 from harness.core.outcome import PieceResult, Verdict
+from harness.core.run_profile import RunProfile
+from harness.core.tuning import Tuning
 from harness.report.tables.csv_files import RESULT_COLUMNS, SAMPLE_COLUMNS, Row, result_rows, sample_rows
 from harness.report.tables.failure_files import failure_folder, read_error_maps, read_pieces
-from harness.store.benchmarks import BASELINE_FILE, read_advice, read_benchmarks
+from harness.report.text.tuning import verdict_line
+from harness.store.benchmarks import BASELINE_FILE, read_advice, read_benchmarks, read_profile, read_tuning
 from harness.store.configs import config_rows
 from harness.store.gaps import gaps_in
 from harness.store.stored import NewerFormat, RunFacts, StoredRun, list_runs, read_facts, read_run, readable
@@ -44,6 +47,8 @@ ADVICE_COLUMNS = (
     *("run", "id", "case", "device", "lengths", "calls"),
     *("strategy", "compiles", "compile_seconds", "call_seconds", "problem", "is_best", "best_from"),
 )
+PROFILE_COLUMNS = ("run", "id", "place", "code", "seconds", "xla_seconds")
+TUNING_COLUMNS = ("run", "title", "verdict", "change", "settings", "fate", "ratio", "problem")
 PIECE_COLUMNS = ("run", "id", "depth", "piece", "place", "margin", "resolution", "is_compared", "is_wrong")
 ERROR_COLUMNS = ("run", "id", "output", "row", "column", "wrong", "cell_rows", "cell_columns", "rows", "columns")
 
@@ -71,6 +76,16 @@ class Tables(NamedTuple):
     def advice(self) -> "DataFrame":
         """A row for each strategy that a run of `harness advise` weighed."""
         return advice_frame((run, each) for run, folder in _folders(self).items() if (each := read_advice(folder)))
+
+    @property
+    def profiles(self) -> "DataFrame":
+        """A row for each line in a run of `harness profile`, and one with no `place` for the time outside them."""
+        return profile_frame((run, each) for run, folder in _folders(self).items() if (each := read_profile(folder)))
+
+    @property
+    def tunings(self) -> "DataFrame":
+        """A row for each candidate that a run of `harness tune` tried."""
+        return tuning_frame((run, each) for run, folder in _folders(self).items() if (each := read_tuning(folder)))
 
     @property
     def pieces(self) -> "DataFrame":
@@ -165,6 +180,30 @@ def paired_frame(runs: Iterable[RunFacts]) -> "DataFrame":
         for row in sample_rows(run, series)
     ]
     return _with_variant_columns(_frame(rows, (*SAMPLE_COLUMNS, "side"), sample=int, value=float))
+
+
+def profile_frame(found: Iterable[tuple[str, RunProfile]]) -> "DataFrame":
+    rows = [
+        (run, profile.id, *each, profile.xla_seconds)
+        for run, profile in found
+        for each in (
+            *((line.position, line.code, line.seconds) for line in profile.lines),
+            (None, "", profile.outside_seconds),
+        )
+    ]
+    return _frame(rows, PROFILE_COLUMNS, seconds=float, xla_seconds=float)
+
+
+def tuning_frame(found: Iterable[tuple[str, Tuning]]) -> "DataFrame":
+    rows = [
+        (
+            *(run, f"{', '.join(case.id for case in tuning.cases)} on {tuning.device}", verdict_line(tuning)),
+            *(each.change, each.settings, str(each.fate), each.ratio, each.problem.partition("\n")[0]),
+        )
+        for run, tuning in found
+        for each in tuning.attempts
+    ]
+    return _frame(rows, TUNING_COLUMNS, ratio=float)
 
 
 def advice_frame(found: Iterable[tuple[str, Advice]]) -> "DataFrame":

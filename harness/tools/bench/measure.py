@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.backends.devices import BUILT_IN
 from harness.core.artifact import Figures, Profile
 from harness.core.benchmark import Series
 from harness.core.config import Config
@@ -19,6 +18,7 @@ from harness.core.timing import Stopwatch
 from harness.core.trial import Call, Trial
 from harness.run.engine import Engine
 from harness.run.listing import Listing
+from harness.run.on_baseline import as_jax_runs_it
 from harness.sources.subject import Subject
 
 PAIRED_ROUNDS = 12
@@ -101,17 +101,6 @@ def measure(
     return {name: measured.get(name) or Measurement(outcome) for name, outcome in outcomes.items()}
 
 
-def baseline_of(target: Target, named: Sequence[Target], engine: Engine) -> Target | None:
-    """Where XLA runs beside the target: on the CPU, unless the run also names XLA on the same card."""
-    if not (target.device.baseline and target.present):
-        return None
-    for other in named:
-        if other.present and (other.device.name, other.index or 0) == (target.device.baseline, target.index or 0):
-            return replace(other, config=Config())
-    on_cpu = engine.probe(Target(BUILT_IN["xla"]))
-    return on_cpu if on_cpu.present else None
-
-
 def _profile(engine: Engine, trial: Trial, target: Target) -> Profile:
     try:
         return engine.profile(trial, target)
@@ -154,11 +143,7 @@ def _record(side: _Side, outcome: Outcome) -> None:
 
 def _on_baseline(engine: Engine, trial: Trial, call: Call, baseline: Target) -> Figures:
     """The program as JAX itself would run it at this call's sizes. Empty if that fails, or depends on state."""
-    if trial.stateful:
-        return {}
-    try:
-        alone = Trial(engine.oracle.module(trial, call), (call,), timeout=trial.timeout, tolerance=trial.tolerance)
-    except StageError:
+    if not (alone := as_jax_runs_it(engine, trial, call)):
         return {}
     outcome = engine.judge(replace(alone, weights=trial.weights), baseline, Stopwatch(Stopwatch.budget / 2))
     if outcome.verdict is not Verdict.PASS or not outcome.artifact:

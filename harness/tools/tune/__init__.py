@@ -1,0 +1,1 @@
+"""Searches for the fastest config under which some cases still pass."""

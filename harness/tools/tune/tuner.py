@@ -1,0 +1,204 @@
+"""From the cases that a user chose to the config that is named: the starting point, the search and the proof."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from harness.core.config import BUILT_IN_CONFIGS, WORKAROUNDS, Config
+from harness.core.errors import UsageError
+from harness.core.failure import Failure
+from harness.core.machine import usable_cores
+from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.result import Result
+from harness.core.target import Target
+from harness.core.trial import timed_calls
+from harness.core.tuning import Attempt, CaseTimes, Fate, Tuning
+from harness.run.listing import Listing, unit_name
+from harness.run.on_baseline import OnBaseline, nearest_baseline
+from harness.run.reproducer import conditions_of, reproducer_files
+from harness.run.setup import Setup
+from harness.run.verdicts import recorded
+from harness.run.workarounds import as_compiled
+from harness.statistics.gains import typical
+from harness.store.failures import folder_name
+from harness.store.runs import RunWriter
+from harness.tools.tune.search import Search
+from harness.tools.tune.space import moves_for
+from harness.tools.tune.workload import STOPWATCH, Candidate, Member, Refused, Workload
+
+_ROUNDS_BESIDE_XLA = 3
+
+
+class NoStart(Exception):
+    """Without a starting point that passes, there is nothing to hold a candidate to."""
+
+    def __init__(self, failures: Sequence[tuple[Result, bool]]) -> None:
+        self.failures = failures  # each with whether its folder has a script
+
+
+@dataclass(frozen=True)
+class Progress:
+    began: Callable[[str], None]
+    ended: Callable[[Attempt], None]
+
+
+class Tuner:
+    def __init__(self, setup: Setup, writer: RunWriter, progress: Progress, started: float, budget: float) -> None:
+        """`started` is a reading of time.monotonic."""
+        self._setup, self._engine, self._writer, self._progress = setup, setup.engine, writer, progress
+        self._started, self._deadline = started, started + budget
+        self._notes: list[str] = []
+
+    def tune(self, listings: Sequence[Listing]) -> Tuning:
+        """Raises NoStart, and KeyboardInterrupt if there is no result to give yet."""
+        members = self._members(listings)
+        target = members[0].listing.target
+        workload = Workload(self._engine, members, target)
+        try:
+            return self._tune(workload, workload.build(target.config))
+        except Refused as refused:  # the start itself, which passed a moment ago
+            raise NoStart([self._stored(refused.member.listing, refused.outcome)]) from None
+
+    def _tune(self, workload: Workload, start: Candidate) -> Tuning:
+        pinned = Config(flags=tuple(self._setup.options.compile_flag))
+        space = [move for move in moves_for(start.target, usable_cores()) if not move.overrides(pinned)]
+        search = Search(workload, start, space, self._deadline, self._reported)
+        was_interrupted = False
+        try:
+            search.run()
+        except KeyboardInterrupt:
+            was_interrupted = True
+            self._progress.began(
+                "interrupted"
+                + ". The best so far is timed again, unless you interrupt that too" * bool(search.best.moves)
+            )
+        if search.best.moves:
+            self._progress.began("timing the best against the starting point again")
+        is_proven, ratios = False, list[float]()
+        try:
+            is_proven, ratios = search.confirm()
+        except KeyboardInterrupt:
+            if was_interrupted:
+                raise
+            was_interrupted = True
+            self._progress.began("interrupted. The best is timed again all the same, unless you interrupt once more")
+            is_proven, ratios = search.confirm()
+        winner = search.best.candidate if is_proven else start
+        if search.untried and not was_interrupted:
+            self._notes.append(f"The budget ran out with {len(search.untried)} change(s) untried.")
+        if is_proven and search.unproven and len(search.best.moves) > 1:
+            self._notes.append(
+                "There was no time to try the config without each of its settings, so some may add nothing."
+            )
+        baseline = None if was_interrupted else nearest_baseline(start.target, self._engine)
+        cases = tuple(
+            self._times(workload, member, start, winner, baseline) for member in workload.timed if start.seconds
+        )
+        return Tuning(
+            start.target.device_name,
+            start.target.config,
+            winner.target.config,
+            typical(ratios) if ratios else None,
+            len(ratios),
+            cases,
+            tuple(search.attempts),
+            time.monotonic() - self._started,
+            tuple(self._notes),
+            baseline.device_name if baseline else None,
+            was_interrupted,
+        )
+
+    def _times(
+        self, workload: Workload, member: Member, start: Candidate, winner: Candidate, baseline: Target | None
+    ) -> CaseTimes:
+        listing = member.listing
+        name = unit_name(listing.parent, listing.subject).rstrip("-[") + "]" * bool(listing.subject.label)
+        times = CaseTimes(name, *(statistics.median(each.seconds.get(member) or [0]) for each in (start, winner)))
+        if not baseline or time.monotonic() > self._deadline:
+            return times
+        self._progress.began(f"timing {name} on XLA")
+        calls = [member.trial.calls[number] for number in timed_calls(member.trial)]
+        beside, own, ratios = OnBaseline(self._engine, member.trial, calls, baseline), winner.built[member], []
+        try:
+            for _ in range(_ROUNDS_BESIDE_XLA):
+                theirs = beside.seconds(STOPWATCH)
+                ours = self._engine.judge(member.trial, winner.target, STOPWATCH, own).timings.values()
+                if not (theirs and ours):
+                    return times
+                ratios.append(theirs / sum(each["run_seconds"] for each in ours))
+        except KeyboardInterrupt:  # the config is proven by now, and must not be lost for this
+            self._deadline = 0
+            return times
+        return replace(times, xla_seconds=times.seconds * typical(ratios))
+
+    def _members(self, listings: Sequence[Listing]) -> list[Member]:
+        members = [self._member(each) for each in listings]
+        failing = [each for each in members if each.start.verdict.is_failure]
+        if mended := failing and self._with_workarounds(members, failing):
+            members = mended
+            names = ", ".join(sorted({name for each in members for name in each.start.rewrites}))
+            self._notes.append(
+                f"{failing[0].listing.id} fails as it is, so the search started with workarounds: {names}."
+            )
+        results = {
+            each: each.listing.rules(self._setup).applied(each.listing.result_of(each.start)) for each in members
+        }
+        red = [each for each, result in results.items() if result.is_red and not result.fixed]
+        if red or not any(each.is_timed for each in members):
+            if failing := red or [each for each in members if each.start.verdict.is_failure]:
+                raise NoStart([self._stored(each.listing, each.start) for each in failing])
+            why = members[0].start.message or "it expects a refusal"
+            raise UsageError(f"no case can be timed. {members[0].listing.id}: {why}")
+        for member in members:
+            if not member.is_timed:
+                why = "a refusal" if member.trial.refusal else results[member].state
+                self._notes.append(f"{member.listing.id} was not timed ({why}). It got no worse.")
+            elif member.start.weak:
+                self._notes.append(
+                    f"{member.listing.id} passes only weakly, so a wrong config could pass too: {member.start.weakness}"
+                )
+        return members
+
+    def _member(self, listing: Listing) -> Member:
+        self._progress.began(f"judging {listing.id}")
+        engine, subject, target = self._engine, listing.subject, listing.target
+        # A flag can go wrong at a size that the case does not list, as a rewrite can.
+        trial = engine.trials.of(subject, target.config.export, True, bool(subject.dynamic and not subject.refusal))
+        if trial.artifact:
+            raise UsageError(f"{listing.id} checks a binary that is built already, so there is nothing to tune in it")
+        outcome, has_pieces = engine.judge(trial, target), listing.has_pieces(self._setup)
+        return Member(listing, trial, engine.with_pieces(trial, target, outcome) if has_pieces else outcome, has_pieces)
+
+    def _with_workarounds(self, members: Sequence[Member], failing: Sequence[Member]) -> list[Member] | None:
+        """The members again, if the workarounds that the failing ones call for mend one, and break none."""
+        target = members[0].listing.target
+        every = replace(target, config=target.config.then(BUILT_IN_CONFIGS[WORKAROUNDS]))
+        used = {name for each in failing if each.trial.module for name in as_compiled(each.trial, every).rewrites}
+        if not used - {name for each in failing for name in each.start.rewrites}:
+            return None
+        config = target.config.then(Config(WORKAROUNDS, rewrites=tuple(sorted(used))))
+        again = [self._member(replace(each.listing, target=replace(target, config=config))) for each in members]
+        passed, passes = (
+            {n for n, each in enumerate(of) if each.start.verdict is Verdict.PASS} for of in (members, again)
+        )
+        return again if passes > passed else None
+
+    def _stored(self, listing: Listing, outcome: Outcome) -> tuple[Result, bool]:
+        result, files = recorded(self._setup, listing, outcome)
+        if result.failure:
+            self._writer.write_files(result.failure, files)
+        return result, "run.sh" in files
+
+    def _reported(self, attempt: Attempt, refused: Refused | None) -> Attempt:
+        if refused:
+            listing = replace(refused.member.listing, target=refused.target)
+            trial, outcome = refused.outcome.wrong_piece or (refused.member.trial, refused.outcome)
+            conditions = conditions_of(self._engine, listing.id, listing.subject.case, refused.target, trial)
+            failure, folder = Failure(conditions, outcome, trial, listing.subject.source()), folder_name(listing.id)
+            needs_no_values = refused.fate is Fate.FAILED and outcome.stage is Stage.COMPILE
+            self._writer.write_files(folder, reproducer_files(self._engine, failure, known=needs_no_values))
+            problem = f"{refused.outcome.verdict} at {refused.outcome.stage}: {refused.outcome.message}"
+            attempt = replace(attempt, id=listing.id, problem=problem, failure=folder)
+        self._progress.ended(attempt)
+        return attempt
