@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from benchmarks.case_subjects import module_of
-from harness.backends.cache import default_cache_folder
 from harness.backends.devices import BUILT_IN
 from harness.backends.iree.service import RuntimeService
 from harness.core.inputs import input_sets
+from harness.core.machine import default_cache_folder
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
 from harness.core.trial import Trial

@@ -4,8 +4,8 @@ import argparse
 from dataclasses import replace
 
 from benchmarks.case_subjects import only_case
-from harness.backends.cache import default_cache_folder
 from harness.backends.devices import BUILT_IN
+from harness.core.machine import default_cache_folder
 from harness.core.target import Target
 from harness.run.engine import Engine
 from harness.run.listing import Listing

@@ -17,8 +17,8 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo as hlo
 
 from benchmarks.case_subjects import subjects_in
-from harness.backends.cache import default_cache_folder
 from harness.backends.devices import BUILT_IN
+from harness.core.machine import default_cache_folder
 from harness.core.outcome import Verdict
 from harness.core.target import Target
 from harness.core.trial import Trial

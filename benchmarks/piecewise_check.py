@@ -16,9 +16,9 @@ import jax.numpy as jnp
 
 from benchmarks import minilm, wrong_matmul
 from benchmarks.wrappers import faulty_compiler
-from harness.backends.cache import default_cache_folder
 from harness.backends.devices import BUILT_IN
 from harness.core.config import Config
+from harness.core.machine import default_cache_folder
 from harness.core.outcome import Outcome
 from harness.core.target import Target
 from harness.run.engine import Engine

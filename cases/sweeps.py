@@ -10,7 +10,7 @@ from harness import case, f32, u32
 SMALL = [16, 23, 32, 45, 64, 97, 128]
 LARGE = [64, 97, 128, 195, 256, 389, 512]
 # The costly sweeps stay off vmvx and vulkan, where every ordinary run of the cases would pay for them.
-NATIVE = ["cpu", "cpu-sync", "cuda", "hip", "metal"]
+NATIVE = ["cpu", "cpu-sync", "cpu-aarch64", "cuda", "hip", "metal"]
 
 
 @case(f32["1,2,n,n"], f32["4,2,3,3"], sizes={"n": SMALL}, devices=NATIVE, marks="sweep")

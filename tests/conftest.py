@@ -10,10 +10,10 @@ import hypothesis
 import pytest
 from warm_python import WarmPython
 
-from harness.backends.cache import default_cache_folder
 from harness.backends.devices import BUILT_IN
 from harness.backends.iree.tools import stock_tool
 from harness.core.config import Config
+from harness.core.machine import default_cache_folder
 from harness.core.target import Target
 from harness.run.engine import Engine
 from harness.run.settings import Settings

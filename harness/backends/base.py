@@ -220,6 +220,14 @@ class RecordsDispatches(Protocol):
 
 
 @runtime_checkable
+class CrossCompiles(Protocol):
+    """A config's flags can make it compile for another machine than the device's."""
+
+    def foreignness(self, target: Target) -> str | None:
+        """Why a device that is present cannot run what is compiled for this target."""
+
+
+@runtime_checkable
 class RunsBinaries(Protocol):
     """A case's `artifact=` can stand in for its compile."""
 

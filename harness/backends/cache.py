@@ -16,11 +16,8 @@ from harness.core.errors import UsageError
 CACHE_FORMAT = 1
 MAX_CACHE_BYTES = 2 * 2**30
 _DIGEST_BYTES = 32
+_OURS = ("entries-v", "releases", "emulated", "received")  # the folders that we keep in the cache
 _OTHERS = 0o077  # what a mode allows to anyone but the owner
-
-
-def default_cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harness"
 
 
 def content_key(*parts: Any) -> str:
@@ -41,7 +38,7 @@ def _make_private(entries: Path) -> None:
             with contextlib.suppress(OSError):
                 if not entry.is_symlink():
                     entry.chmod(0o600)
-    is_all_ours = all(name.startswith(("entries-v", "releases")) for name in os.listdir(entries.parent))  # noqa: PTH208
+    is_all_ours = all(name.startswith(_OURS) for name in os.listdir(entries.parent))  # noqa: PTH208
     if is_all_ours and entries.parent.stat().st_mode & _OTHERS:
         with contextlib.suppress(OSError):
             entries.parent.chmod(0o700)

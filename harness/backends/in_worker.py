@@ -12,6 +12,7 @@ from harness.backends.base import Instance, ParameterValues
 from harness.backends.process.child import Limits
 from harness.backends.process.transport import LOCAL, Transport
 from harness.backends.process.worker import Worker
+from harness.backends.remote.runner import Runner
 from harness.core.artifact import Artifact, Figures
 from harness.core.errors import StageError
 from harness.core.outcome import Stage
@@ -118,6 +119,7 @@ class WorkerBackend(abc.ABC, Generic[SomeRuntime]):
 
     def __init__(self) -> None:
         self._hosts: dict[Hashable, WorkerHost[SomeRuntime]] = {}
+        self._runners: dict[Hashable, Runner] = {}
 
     @abc.abstractmethod
     def compile(self, module: str, target: Target, limits: Limits) -> Artifact: ...
@@ -140,7 +142,11 @@ class WorkerBackend(abc.ABC, Generic[SomeRuntime]):
 
     def transport(self, target: Target) -> Transport:
         """How the target's worker is reached. Targets can share a worker only if theirs are equal."""
-        return LOCAL
+        return self.through(target.device.runner, target.device.python) if target.device.runner else LOCAL
+
+    def through(self, command: tuple[str, ...], python: str, shares_disk: bool = False) -> Transport:
+        """The transport for a runner, which is closed with this backend."""
+        return self._runners.setdefault((command, python), Runner(command, python, shares_disk))
 
     def host(self, target: Target) -> WorkerHost[SomeRuntime]:
         """The drivers that use the CPU share a worker."""
@@ -155,3 +161,5 @@ class WorkerBackend(abc.ABC, Generic[SomeRuntime]):
     def close(self) -> None:
         for host in self._hosts.values():
             host.close()
+        for runner in self._runners.values():
+            runner.close()

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from harness.backends.cache import content_key
 from harness.core.target import Target
 
 
@@ -15,6 +16,6 @@ def turn_on(target: Target) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
     from filelock import FileLock  # slow to import, and most runs have no GPU
 
-    return FileLock(
-        Path(tempfile.gettempdir()) / f"harness-{os.getuid()}-{target.device.driver}-{target.index or 0}.lock"
-    )
+    machine = f"-{content_key(target.device.runner)[:12]}" if target.device.runner else ""
+    name = f"harness-{os.getuid()}{machine}-{target.device.driver}-{target.index or 0}.lock"
+    return FileLock(Path(tempfile.gettempdir()) / name)

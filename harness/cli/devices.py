@@ -1,5 +1,7 @@
 import argparse
+from dataclasses import replace
 
+from harness.backends.devices import install_device
 from harness.cli.shared_options import TARGET_OPTIONS, tell
 from harness.core.outcome import Verdict
 from harness.core.target import Target, parse_devices
@@ -11,12 +13,18 @@ from harness.run.setup import Setup
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--flags", action="store_true", help="show the compiler's flags for each device too")
     parser.add_argument("--check", action="store_true", help="run a few small programs on each device that is present")
+    parser.add_argument(
+        "--install", choices=["cpu-aarch64"], type=str.lower, help="fetch what this device needs into your cache"
+    )
     add_run_options(parser, TARGET_OPTIONS)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """With --check, 1 if a program goes wrong or a device that was named is absent."""
+    """With --check or --install, 1 if a program goes wrong or a device that was named is absent."""
     options, is_sound = Options.parsed(arguments), True
+    if arguments.install:
+        install_device(arguments.install, tell)
+        options = replace(options, device=options.device or [arguments.install])
     with Setup(options) as setup:
         setup.check()
         table, engine = setup.project.devices, setup.engine
@@ -35,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.check and target.present:
                 is_right, lines = _checked(engine, target)
                 is_sound, details = is_sound and is_right, details + lines
-            elif arguments.check and options.device:
+            elif (arguments.check or arguments.install) and options.device and not target.present:
                 is_sound = False
             for line in filter(None, details):
                 tell(f"{'':{width}}  {line}")

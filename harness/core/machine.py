@@ -1,11 +1,59 @@
 """Facts about this machine that decide whether code or timings carry over to another."""
 
+import contextlib
 import functools
 import hashlib
 import os
 import platform
+from array import array
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+_OTHER_NAMES = {"arm64": "aarch64", "amd64": "x86_64"}
+_EMULATORS = ("qemu", "rosetta", "box64", "FEX")
+# By the entry of the auxiliary vector and its bit. An old qemu shows the host's /proc/cpuinfo, but these are its own.
+_ARM_CAPABILITIES = {"asimdhp": (16, 10), "asimddp": (16, 20), "asimdfhm": (16, 23), "i8mm": (26, 13), "bf16": (26, 14)}
+_ARM_LIMITED = 0x41
+
+
+class Processor(NamedTuple):
+    """What a compiler must know of a CPU that it does not run on."""
+
+    architecture: str
+    features: list[str]  # as Linux names them
+    arm_parts: list[int]  # the kinds of core, by ARM's numbers; 0 stands for another maker's
+    model: str
+    is_emulated: bool
+
+
+def default_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harness"
+
+
+def architecture_named(name: str) -> str:
+    return _OTHER_NAMES.get(name.lower(), name.lower())
+
+
+def this_architecture() -> str:
+    return architecture_named(platform.machine())
+
+
+def this_processor() -> Processor:
+    is_emulated, facts = False, _cpu_facts()
+    with contextlib.suppress(OSError):  # an emulator hides itself in /proc/self, and not here
+        is_emulated = Path("/proc/thread-self/exe").readlink().name.startswith(_EMULATORS)
+    model = "" if is_emulated else facts.get("model name", "")
+    if this_architecture() != "aarch64":
+        return Processor(this_architecture(), facts.get("flags", "").split(), [], model, is_emulated)
+    granted: dict[int, int] = {}
+    with contextlib.suppress(OSError):
+        vector = array("Q", Path("/proc/self/auxv").read_bytes())
+        granted = dict(zip(vector[::2], vector[1::2], strict=True))
+    features = [name for name, (entry, bit) in _ARM_CAPABILITIES.items() if granted.get(entry, 0) >> bit & 1]
+    registers = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/regs/identification/midr_el1")
+    identities = {int(each.read_text(), 16) for each in registers}
+    parts = {each >> 4 & 0xFFF if each >> 24 == _ARM_LIMITED else 0 for each in identities}
+    return Processor("aarch64", features, sorted(parts), model, is_emulated)
 
 
 @functools.cache

@@ -69,6 +69,7 @@ class Kind(StrEnum):
     USAGE = "usage"  # the harness refused the case's own inputs
     CHECK = "check"  # by a check that another package adds
     UNCAPTURED = "uncaptured"  # a shadowed program that was judged before can no longer be
+    CONNECTION = "connection"  # the device could not be reached, or could not store what it was sent
 
     @property
     def is_the_backends(self) -> bool:
@@ -85,6 +86,7 @@ _NOT_THE_BACKENDS = {
     Kind.USAGE,
     Kind.CHECK,
     Kind.UNCAPTURED,
+    Kind.CONNECTION,
 }
 
 

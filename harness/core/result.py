@@ -72,6 +72,11 @@ class Result:
         return replace(self, signature=signature, **found)
 
     @property
+    def lost_its_device(self) -> bool:
+        """Then it says nothing about the program, and nothing excuses it."""
+        return self.kind is Kind.CONNECTION
+
+    @property
     def is_red(self) -> bool:
         return self.fixed or (self.verdict.is_failure and not self.known)
 

@@ -23,6 +23,12 @@ class Device:
     python: str = "python3"  # what the runner is told to run
     architecture: str = ""  # of the CPU that its worker runs on, such as aarch64; empty for this machine's
     emulated: bool = False
+    like: str = ""  # the built-in device whose flags a device with a runner has
+
+    @property
+    def alias(self) -> str:
+        """A board called pi is cpu-pi too, so that a rule for `cpu*` covers it, and one for `cpu` does not."""
+        return f"{self.like}-{self.name}" if self.like else self.name
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,11 @@ class Target:
         return self.device.emulated
 
     @property
+    def is_for_own_cpu(self) -> bool:
+        """Whether the device's flags leave the CPU to be found out."""
+        return any(flag.endswith("=host") for flag in self.device.flags)
+
+    @property
     def flags(self) -> tuple[str, ...]:
         return tuple(flag.replace("{chip}", self.chip or self.device.default_chip) for flag in self.device.flags)
 
@@ -70,6 +81,7 @@ class Target:
             "description": self.description,
             "absence": self.absence,
             "flags": list(self.flags),
+            **({"emulated": True} if self.is_emulated else {}),
         }
 
 

@@ -8,7 +8,7 @@ from enum import StrEnum
 import numpy as np
 
 from harness.core.artifact import Artifact
-from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.outcome import Kind, Outcome, Stage, Verdict
 from harness.core.weights import WeightNames
 
 EXPORTED = "stablehlo"  # the phase of the module itself
@@ -89,6 +89,7 @@ class Refusal:
             outcome.verdict is Verdict.ERROR
             and outcome.stage is not Stage.REFERENCE
             and outcome.call is None
+            and outcome.kind is not Kind.CONNECTION
             and (not self.kinds or not set(self.kinds).isdisjoint(outcome.causes))
             and re.search(self.pattern, outcome.message) is not None
         )

@@ -111,6 +111,8 @@ class CaseRules:
 
         If a finding is new, it comes first among the result's. `has_pieces` says that the pieces were checked too.
         """
+        if result.lost_its_device:
+            return result
         if self.fails_weak and _shows_little(result):
             result = _failed_as_weak(result)
         if self.was_judged and (result.verdict, result.stage) == (Verdict.SKIPPED, Stage.EXPORT):

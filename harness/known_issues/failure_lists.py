@@ -140,7 +140,7 @@ def each_list(lists: FailureLists) -> Iterator[tuple[ListKey, Seed, FailureList]
 
 def was_tried(result: Result) -> bool:
     """A program that was skipped once it had run, for want of evidence, did not fail."""
-    return result.verdict is not Verdict.SKIPPED or result.stage is Stage.NUMERICS
+    return not result.lost_its_device and (result.verdict is not Verdict.SKIPPED or result.stage is Stage.NUMERICS)
 
 
 def record(

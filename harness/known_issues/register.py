@@ -141,7 +141,7 @@ class KnownIssues:
                     found[where][name] |= failures
                 if result.id in in_pieces:
                     cut[list_key].add(name)
-            elif program:
+            elif program and not result.lost_its_device:
                 met[where].add(program.name)
         lines = []
         for where in {**found, **met}:

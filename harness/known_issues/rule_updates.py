@@ -25,7 +25,8 @@ class CollectedCase(CaseOnTarget):
 
     @property
     def findings(self) -> Sequence[Finding]:
-        return self.result.findings if self.result and self.result.verdict.is_failure else ()
+        has_failed = self.result and self.result.verdict.is_failure and not self.result.lost_its_device
+        return self.result.findings if self.result and has_failed else ()
 
     def disproves(self, rule: Rule) -> bool:
         is_tried = self.has_pieces or rule.kind != (Kind.PIECE,)

@@ -83,7 +83,7 @@ class Rule:
     def names_target(self, target: Target) -> bool:
         description = target.description.lower()
         return (
-            self.names_device(target.device_name, target.device.control)
+            any(self.names_device(name, target.device.control) for name in (target.device_name, target.device.alias))
             and (not self.chip or _any_match((target.chip.lower(), description), self.chip))
             and (not self.driver or _any_match((target.device.driver.lower(), description), self.driver))
             and (not self.config or any(_is_part_of(pattern, target.config.name) for pattern in self.config))

@@ -154,7 +154,8 @@ class CaseItem(RecordedItem):
         outcome = before_it_is_fixed(self.state.setup, self.listing, self.judge())
         result, self.files = recorded(self.state.setup, self.listing, outcome)
         seconds = round(time.perf_counter() - started, 4)
-        return replace(result, seconds=seconds, fingerprint=fingerprint(self.state.setup, self.listing))
+        unchanged_while = None if result.lost_its_device else fingerprint(self.state.setup, self.listing)
+        return replace(result, seconds=seconds, fingerprint=unchanged_while)
 
 
 class BrokenItem(RecordedItem):

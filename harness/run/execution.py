@@ -136,6 +136,8 @@ class Execution:
                 outputs = instance.call(call.function, built.arguments(call.inputs), self._limits)
                 changed = instance.overwritten(self._limits) if isinstance(instance, WatchesArguments) else []
         except StageError as error:
+            if error.outcome.kind is Kind.CONNECTION:  # no later call or fresh worker is to make up for it
+                raise
             return error.outcome
         positions = without_weights(range(len(call.inputs)), built.weights)
         made = Made(self._bench, self._trial, self._target, call, outputs, tuple(positions[i] for i in changed))
@@ -151,7 +153,7 @@ class Execution:
 
     def timed(self, outcome: Outcome, stopwatch: Stopwatch) -> Outcome:
         """A pass gets the times of the first call of each function at each size."""
-        if outcome.verdict is not Verdict.PASS:
+        if outcome.verdict is not Verdict.PASS or self._target.is_emulated:
             return outcome
         try:
             with turn_on(self._target):

@@ -99,6 +99,8 @@ def _result(oracle: Oracle, judged: Judged) -> PieceResult:
 
 def _concluded(trial: Trial, whole: Outcome, judged: Sequence[Judged]) -> Outcome:
     count = len(judged)
+    if lost := next((each.outcome for each in judged if each.outcome.kind is Kind.CONNECTION), None):
+        return lost
     if any(each.is_wrong for each in judged):
         return _blaming(whole, judged)
     if missed := [each for each in judged if not each.outcome.has_agreed]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from pathlib import Path
 
 from harness.backends.base import WritesScripts
 from harness.core.errors import StageError, UsageError
@@ -14,6 +15,7 @@ from harness.run.engine import Engine
 from harness.run.workarounds import as_compiled
 from harness.sources.subject import Subject
 from harness.store.failures import failure_files
+from harness.store.project import read_project
 from harness.store.provenance import versions
 
 
@@ -77,6 +79,9 @@ def target_here(engine: Engine, stored: Target, needs_device: bool) -> Target:
     """A failure's target on this machine, with the flags that it had then."""
     if not needs_device:
         return replace(stored, absence="only the compile failed")
+    if row := read_project(Path.cwd()).devices.get(stored.device.name):  # a folder names no command to be run
+        way = {name: getattr(row, name) for name in ("runner", "python", "architecture", "emulated")}
+        stored = replace(stored, device=replace(stored.device, **way))
     target = engine.probe(stored)
     if not target.present:
         raise UsageError(f"this failure needs {target.device_name}, which is absent here: {target.absence}")

@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from harness.backends.base import HasCompiler
-from harness.backends.cache import Cache, content_key, default_cache_folder
+from harness.backends.base import CrossCompiles, HasCompiler
+from harness.backends.cache import Cache, content_key
 from harness.backends.devices import BUILT_IN
 from harness.core.config import DEFAULT_CONFIG, Config, parse_configs
 from harness.core.errors import UsageError
 from harness.core.extensions import Group, described, installed
-from harness.core.machine import describe_machine, usable_cores
+from harness.core.machine import default_cache_folder, describe_machine, usable_cores
 from harness.core.selection import parse_shard
 from harness.core.target import Target, parse_devices
 from harness.known_issues.register import KnownIssues
@@ -120,8 +120,19 @@ class Setup:
             raise UsageError(f"no device is present, not even {absent[0].device_name}: {absent[0].absence}")
         chosen = [each for each in probed if named or each.present]
         if self.compile_only:
+            for each in (each for each in absent if each.device.runner and each.is_for_own_cpu):
+                raise UsageError(
+                    f"cannot ask {each.device_name} what CPU to compile for: {each.absence}. "
+                    "Connect it, or state its triple and CPU in its flags"
+                )
             chosen = [replace(each, absence=each.absence or "--compile-only was given") for each in chosen]
-        return [replace(each, config=config) for each in chosen for config in self.configs]
+        return [self._under(config, each) for each in chosen for config in self.configs]
+
+    def _under(self, config: Config, probed: Target) -> Target:
+        target, backend = replace(probed, config=config), self.engine.backends.of(probed)
+        if target.present and isinstance(backend, CrossCompiles):
+            return replace(target, absence=backend.foreignness(target))
+        return target
 
     def only_target(self, work: str) -> Target:
         self.check()

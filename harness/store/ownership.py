@@ -46,7 +46,8 @@ def _digest(path: Path) -> str:
 
 def _note_on(path: Path, kind: Written) -> "tuple[Cache, str]":
     """Where it is kept, and its key."""
-    from harness.backends.cache import Cache, content_key, default_cache_folder  # imports NumPy
+    from harness.backends.cache import Cache, content_key  # imports NumPy
+    from harness.core.machine import default_cache_folder
 
     return Cache(default_cache_folder()), content_key("written", str(kind), bytes(path.resolve()))
 

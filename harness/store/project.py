@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.backends.devices import installed_devices
+from harness.backends.devices import BUILT_IN, installed_devices
 from harness.backends.registry import backend_names
 from harness.core.config import BUILT_IN_CONFIGS, DEFAULT_CONFIG, JAX_EXPORT, MOST_THREADS, Config
 from harness.core.errors import UsageError, unknown_name
@@ -18,10 +18,13 @@ Row = TypeVar("Row")
 
 @dataclass(frozen=True)
 class _DeviceRow:
-    driver: str
-    flags: tuple[str, ...]
+    driver: str | None = None
+    flags: tuple[str, ...] | None = None
     default_chip: str = ""
     exclusive: bool = False
+    runner: tuple[str, ...] | None = None
+    python: str = Device.python
+    emulated: bool = False
     backend: str = Device.backend
 
 
@@ -67,10 +70,10 @@ def read_project(start: Path) -> Project:
     tables = read_toml(file).get("tool", {}).get("harness", {})
     settings = converted(tables, _Settings, f"{file}: [tool.harness]")
     for name, device in _rows(file, tables, "devices", _DeviceRow):
-        if device.backend not in backend_names():
-            unknown = unknown_name("backend", device.backend, backend_names())
-            raise UsageError(f"{file}: [tool.harness.devices.{name}]: {unknown}")
-        devices[name.lower()] = Device(name.lower(), **vars(device), control=device.backend != Device.backend)
+        try:
+            devices[name.lower()] = _device(name.lower(), device, file.parent)
+        except UsageError as error:
+            raise UsageError(f"{file}: [tool.harness.devices.{name}]: {error}") from None
     for name, config in _rows(file, tables, "configs", _ConfigRow):
         if name.lower() in map(str.lower, configs):
             raise UsageError(f"{file}: there is a config called {name} already, in some letter case; rename yours")
@@ -78,6 +81,30 @@ def read_project(start: Path) -> Project:
         compiler = config.compiler and compiler_path(config.compiler, file.parent)
         configs[name] = replace(Config(name, **vars(config)), compiler=compiler)
     return Project(devices, configs, settings.fail_weak)
+
+
+def _device(name: str, row: _DeviceRow, folder: Path) -> Device:
+    if row.backend not in backend_names():
+        raise unknown_name("backend", row.backend, backend_names())
+    stated = {key: value for key, value in vars(row).items() if value is not None}
+    stated |= {"name": name, "control": row.backend != Device.backend}
+    if row.runner is None:
+        if row.python != Device.python:
+            raise UsageError('python is what a runner starts; add one, such as runner = ["ssh", "pi"]')
+        if missing := [key for key in ("driver", "flags") if key not in stated]:
+            raise UsageError(f"it needs {' and '.join(missing)}, or a runner")
+        return Device(**stated)
+    if not (row.runner and row.runner[0].strip()):
+        raise UsageError('runner needs a command, such as ["ssh", "pi"]')
+    program = compiler_path(row.runner[0], folder) if "/" in row.runner[0] else row.runner[0]
+    # A run that left out a board which is switched off would be green, so it runs only when named.
+    stated |= {"runner": (program, *row.runner[1:]), "named_only": True}
+    alike = [each for each in BUILT_IN.values() if each.backend == row.backend and row.driver in (None, each.driver)]
+    if not alike:
+        return Device(**{"driver": name, "flags": (), **stated})
+    like = next((each for each in alike if set(each.flags[:2]) <= set(row.flags or ())), alike[0])
+    own = {"default_chip": row.default_chip or like.default_chip, "exclusive": row.exclusive or like.exclusive}
+    return replace(like, **stated | own, like=like.name)
 
 
 def _check_names(config: _ConfigRow, where: str) -> None:

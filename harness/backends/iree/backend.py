@@ -9,17 +9,21 @@ from typing import TYPE_CHECKING, Any
 from harness.backends.base import Instance, ParameterValues, Request
 from harness.backends.cache import content_key
 from harness.backends.in_worker import PROBE_LIMITS, WorkerBackend
-from harness.backends.iree import profile, recording
+from harness.backends.iree import emulator, processors, profile, recording
 from harness.backends.iree.causes import plain_cause, running_pass
 from harness.backends.iree.compiler import KEEP_F64, PHASES, Compiler
+from harness.backends.iree.cpus import CPU_FLAG
 from harness.backends.iree.devices import with_known_chip, with_vulkan_chip
 from harness.backends.iree.identity import fingerprint
 from harness.backends.iree.rows import runtime_flags
 from harness.backends.iree.script import script_files
 from harness.backends.process.child import Limits
+from harness.backends.process.transport import Transport
 from harness.core.artifact import Artifact, Profile
+from harness.core.config import Config
 from harness.core.errors import StageError, UsageError
 from harness.core.failure import Blamed, Failure
+from harness.core.machine import Processor, this_architecture
 from harness.core.mapped import file_holding
 from harness.core.outcome import Kind, Outcome, Stage, Verdict
 from harness.core.target import Target
@@ -28,6 +32,10 @@ from harness.core.weights import scope_and_key
 
 if TYPE_CHECKING:
     from harness.backends.iree.service import RuntimeService  # noqa: F401  (the base class names it)
+
+
+def _needs_emulator(target: Target) -> bool:
+    return not target.device.runner and target.device.architecture not in ("", this_architecture())
 
 
 class Iree(WorkerBackend["RuntimeService"]):
@@ -59,9 +67,16 @@ class Iree(WorkerBackend["RuntimeService"]):
         return self.compiler(target).compile(module, target, limits, lean=True)
 
     def probe(self, target: Target) -> Target:
-        target = super().probe(replace(target, chip=target.chip or target.device.default_chip))
+        target = replace(target, chip=target.chip or target.device.default_chip)
+        if _needs_emulator(target) and (absence := emulator.absence()):
+            return replace(target, absence=absence)
+        target = super().probe(target)
         if target.absence is not None:
-            return replace(target, absence=re.sub(r"^.*?:\d+: [A-Z_]+; ", "", target.absence).rstrip(": "))
+            return replace(target, absence=re.sub(r"^\S*?:\d+: [A-Z_]+; ", "", target.absence).rstrip(": "))
+        if target.device.runner or target.device.architecture:
+            target = self._with_its_machine(target)
+        if absence := target.absence or self.foreignness(replace(target, config=Config())):
+            return replace(target, absence=absence)
         if not any("{chip}" in flag for flag in target.device.flags):
             return target
         compiler = Compiler(target.config.compiler)  # the user's flags are for the user's programs
@@ -73,6 +88,32 @@ class Iree(WorkerBackend["RuntimeService"]):
             return replace(target, absence=f"cannot read the chip of {target.description}: {error.outcome.message}")
         described = replace(target, description=f"{target.description} ({chip})")
         return with_known_chip(described, chip, compiler)
+
+    def _with_its_machine(self, target: Target) -> Target:
+        try:
+            processor, runtime = self.host(target).worker.ask(Stage.LOAD, PROBE_LIMITS).machine()
+        except StageError as error:
+            return replace(target, absence=error.outcome.message)
+        if target.device.runner and (
+            absence := processors.other_release(runtime, Compiler(target.config.compiler).version)
+        ):
+            return replace(target, absence=absence)
+        return processors.on_processor(target, Processor(*processor), _needs_emulator(target))
+
+    def foreignness(self, target: Target) -> str | None:
+        built, there = (
+            processors.architecture_of(self.flags(target, "")),
+            target.device.architecture or this_architecture(),
+        )
+        if built in ("", there):
+            return None
+        emulated = ", or use --device cpu-aarch64" if built == emulator.ARCHITECTURE else ""
+        return f"it is compiled for {built}, and its CPU is {there}. Give a device a runner to such a machine{emulated}"
+
+    def transport(self, target: Target) -> Transport:
+        if not _needs_emulator(target):
+            return super().transport(target)
+        return self.through(*emulator.command(processors.value_of(CPU_FLAG, self.flags(target, ""))), shares_disk=True)
 
     def load(self, artifact: Artifact, target: Target, limits: Limits, parameters: ParameterValues) -> Instance:
         """The runtime maps a file of weights itself, as it will where they are shipped."""

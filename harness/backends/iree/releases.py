@@ -9,8 +9,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.backends.cache import default_cache_folder
 from harness.core.errors import UsageError, missing_extra
+from harness.core.machine import default_cache_folder
 
 _COMPILER, _RUNTIME = "iree-base-compiler", "iree-base-runtime"
 _TAG = sys.implementation.cache_tag

@@ -6,6 +6,7 @@ from harness.core.target import Device, Target
 
 _LOCAL = "--iree-hal-target-device=local"
 _LLVM_CPU = (_LOCAL, "--iree-hal-local-target-device-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host")
+_CORTEX_A76 = (*_LLVM_CPU[:2], "--iree-llvmcpu-target-triple=aarch64-linux-gnu", "--iree-llvmcpu-target-cpu=cortex-a76")
 _CUDA = ("--iree-hal-target-device=cuda", "--iree-cuda-target={chip}")
 _VULKAN = "--iree-hal-target-device=vulkan"
 _VULKAN_PROFILE = "vp_android_baseline_2022"  # what IREE compiles for when it is told no target
@@ -15,6 +16,7 @@ DEVICES: Mapping[str, Device] = {
     for device in (
         Device("cpu", "local-task", _LLVM_CPU),
         Device("cpu-sync", "local-sync", _LLVM_CPU),
+        Device("cpu-aarch64", "local-task", _CORTEX_A76, named_only=True, architecture="aarch64"),
         Device("vmvx", "local-task", (_LOCAL, "--iree-hal-local-target-device-backends=vmvx")),
         Device("vulkan", "vulkan", (_VULKAN, "--iree-vulkan-target={chip}"), _VULKAN_PROFILE, exclusive=True),
         Device("vulkan-baseline", "vulkan", (_VULKAN,), _VULKAN_PROFILE, exclusive=True, named_only=True),

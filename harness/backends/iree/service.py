@@ -9,12 +9,14 @@ from typing import Any
 
 import iree.runtime as rt
 import numpy as np
+from iree._runtime_libs import version as runtime_version
 
 from harness.backends.iree.archive import providers_of
 from harness.backends.iree.buffers import to_device, to_host
 from harness.backends.iree.chips import read_chip
 from harness.backends.iree.leftovers import Leftovers
 from harness.backends.process import wire
+from harness.core.machine import Processor, this_processor
 from harness.core.timing import steady_seconds
 from harness.core.values import identical
 
@@ -77,6 +79,10 @@ class RuntimeService:
         if (index or 0) >= len(cards):
             raise LookupError(f"the {driver} driver finds {len(cards)} device(s), so there is no card {index or 0}")
         return self._open(driver, index).name
+
+    def machine(self) -> tuple[Processor, str]:
+        """Its CPU, and the release of its runtime."""
+        return this_processor(), runtime_version.VERSION
 
     def chip(self, driver: str, index: int | None) -> str:
         return read_chip(driver, index or 0)

@@ -52,6 +52,20 @@ class Exit:
         return f"died of {self.signal_name}" if self.signal_name else f"exited with status {self.status}"
 
 
+def out_of_time(title: str, stage: Stage, limits: Limits, output: str) -> StageError:
+    return StageError(Verdict.TIMEOUT, stage, f"{title} did not finish within {limits.seconds:g} s", output)
+
+
+def out_of_memory(title: str, stage: Stage, limits: Limits, output: str) -> StageError:
+    message = f"{title} was stopped at the memory limit of {(limits.memory or 0) / 2**30:g} GiB"
+    return StageError(Verdict.CRASH, stage, message, output, Kind.OUT_OF_MEMORY)
+
+
+def crash_of(title: str, stage: Stage, ending: Exit, output: str) -> StageError:
+    message = "\n".join([f"{title} {ending}", *output.strip().splitlines()[-1:]])
+    return StageError(Verdict.CRASH, stage, message, output)
+
+
 class Child:
     """A supervised command, with its output in a temporary file."""
 
@@ -62,15 +76,17 @@ class Child:
         *,
         pass_fds: Sequence[int] = (),
         env: Mapping[str, str] | None = None,
+        pipe: socket.socket | None = None,
     ) -> None:
+        """With a `pipe` for its standard input and output, only its errors go to the file."""
         self.title = title
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115  (closed with the child)
         self.lifeline, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", _SUPERVISOR, str(theirs.fileno()), *command],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
+                stdin=pipe.fileno() if pipe else subprocess.DEVNULL,
+                stdout=pipe.fileno() if pipe else self._output,
                 stderr=self._output,
                 pass_fds=(theirs.fileno(), *pass_fds),
                 process_group=0,  # not a session, which Linux would schedule apart and so exempt from nice
@@ -88,11 +104,9 @@ class Child:
                 if limits.abandoned and limits.abandoned.is_set():
                     raise Abandoned
                 if left <= 0:
-                    message = f"{self.title} did not finish within {limits.seconds:g} s"
-                    raise StageError(Verdict.TIMEOUT, stage, message, self.output())
+                    raise out_of_time(self.title, stage, limits, self.output())
                 if limits.memory and self._resident_bytes() > limits.memory:
-                    message = f"{self.title} was stopped at the memory limit of {limits.memory / 2**30:g} GiB"
-                    raise StageError(Verdict.CRASH, stage, message, self.output(), Kind.OUT_OF_MEMORY)
+                    raise out_of_memory(self.title, stage, limits, self.output())
 
     def wait(self, stage: Stage, limits: Limits) -> Exit:
         self.wait_for(self.lifeline, selectors.EVENT_READ, stage, limits, time.monotonic())

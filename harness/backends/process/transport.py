@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from harness.backends.process import wire
-from harness.backends.process.child import Child, Limits
-from harness.core.errors import StageError
-from harness.core.outcome import Stage, Verdict
+from harness.backends.process.child import Child, Limits, crash_of
+from harness.core.outcome import Stage
 
 _PACKAGE_PARENT = str(Path(__file__).parents[3])
 # Finds this very package, wherever it is, without putting its neighbours before the environment's own.
@@ -74,9 +73,7 @@ class LocalLink:
                     part = part[channel.send(part) :]
             return wire.receive(read_into)
         except (EOFError, ConnectionError):
-            ending, output = child.wait(stage, _TO_END), child.output()
-            message = "\n".join([f"{child.title} {ending}", *output.strip().splitlines()[-1:]])
-            raise StageError(Verdict.CRASH, stage, message, output) from None
+            raise crash_of(child.title, stage, child.wait(stage, _TO_END), child.output()) from None
 
     def place(self, file: Path, stage: Stage, limits: Limits) -> str:
         return str(file.absolute())

@@ -1,0 +1,116 @@
+"""Chooses what to compile for on the CPU of another machine, from what its kernel says."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.backends.iree.cpus import CPU_FLAG, FEATURES_FLAG, TRIPLE_FLAG
+from harness.core.config import overridden
+from harness.core.machine import Processor, architecture_named
+from harness.core.target import Target
+
+_ASK = "host"
+
+# By the part number in ARM's own identity register. LLVM takes a later core to have SVE, which a vendor may leave out,
+# so that is compiled for as a generic one with the features that the kernel grants.
+_ARM_CORES = {
+    0xD03: "cortex-a53",
+    0xD04: "cortex-a35",
+    0xD05: "cortex-a55",
+    0xD07: "cortex-a57",
+    0xD08: "cortex-a72",
+    0xD09: "cortex-a73",
+    0xD0A: "cortex-a75",
+    0xD0B: "cortex-a76",
+    0xD0C: "neoverse-n1",
+    0xD0D: "cortex-a77",
+    0xD41: "cortex-a78",
+    0xD44: "cortex-x1",
+}
+# Linux's name for each feature, and LLVM's.
+_ARM_FEATURES = {"asimdhp": "fullfp16", "asimddp": "dotprod", "asimdfhm": "fp16fml", "i8mm": "i8mm", "bf16": "bf16"}
+_X86_FEATURES = {
+    "avx512_vnni": "avx512vnni",
+    "avx512_bf16": "avx512bf16",
+    "avx512_fp16": "avx512fp16",
+    "avx512vbmi": "avx512vbmi",
+    "avx_vnni": "avxvnni",
+}
+_X86_LEVELS = {  # what each needs beyond the one before
+    "x86-64-v2": "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3",
+    "x86-64-v3": "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
+    "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
+}
+
+
+def value_of(name: str, flags: Sequence[str]) -> str:
+    """Empty if the flag is not given."""
+    return next((flag.partition("=")[2] for flag in reversed(flags) if flag.partition("=")[0] == name), "")
+
+
+def is_for_a_cpu(flags: Sequence[str]) -> bool:
+    return any(flag.endswith("=llvm-cpu") for flag in flags)
+
+
+def architecture_of(flags: Sequence[str]) -> str:
+    """Empty if they leave it to the machine that compiles."""
+    return architecture_named(value_of(TRIPLE_FLAG, flags).partition("-")[0]) if is_for_a_cpu(flags) else ""
+
+
+def other_release(runtime: str, compiler: str) -> str | None:
+    """A module may load on a runtime of another release and go wrong there, through no fault of either."""
+    theirs, ours = (re.match(r"\d+\.\d+", each) for each in (runtime, compiler))
+    if not (theirs and ours) or theirs[0] == ours[0]:
+        return None
+    return (
+        f"its runtime is of IREE {theirs[0]}, and the compiler of {ours[0]}. "
+        f"Run this there: pip install 'iree-base-runtime=={ours[0]}.*'"
+    )
+
+
+def on_processor(target: Target, processor: Processor, has_our_emulator: bool) -> Target:
+    """The target as it is compiled for there. Our emulator plays the CPU that the flags name, so it is not asked."""
+    device, is_emulated = target.device, target.device.emulated or processor.is_emulated or has_our_emulator
+    device = replace(device, architecture=processor.architecture, emulated=is_emulated)
+    if device.runner or is_emulated:  # XLA would run on another CPU
+        device = replace(device, baseline=None)
+    if not is_for_a_cpu(device.flags):
+        return replace(target, device=device)
+    is_native = not (device.runner or has_our_emulator)
+    flags = overridden(device.flags, [f"{CPU_FLAG}={_ASK}"] * is_native)
+    try:
+        flags = _flags_for(processor, flags)
+    except LookupError as error:
+        return replace(target, absence=str(error))
+    chip = value_of(CPU_FLAG, flags)
+    words = [processor.architecture, processor.model or chip, "emulated" * is_emulated]
+    return replace(target, device=replace(device, flags=flags), chip=chip, description=", ".join(filter(None, words)))
+
+
+def _flags_for(processor: Processor, flags: Sequence[str]) -> tuple[str, ...]:
+    """With its triple, and with its own CPU in place of `host`."""
+    triple = [f"{TRIPLE_FLAG}={processor.architecture}-linux-gnu"] * (not value_of(TRIPLE_FLAG, flags))
+    stated = [flag for flag in flags if flag not in (f"{CPU_FLAG}={_ASK}", f"{FEATURES_FLAG}={_ASK}")]
+    if len(stated) == len(flags):
+        return (*flags, *triple)
+    name, features = _llvm_names(processor)
+    asked = [f"{CPU_FLAG}={name}", *[f"{FEATURES_FLAG}={','.join(features)}"] * bool(features)]
+    return (*stated, *triple, *(flag for flag in asked if not value_of(flag.partition("=")[0], stated)))
+
+
+def _llvm_names(processor: Processor) -> tuple[str, list[str]]:
+    def among(table: dict[str, str]) -> list[str]:
+        return [f"+{llvm}" for linux, llvm in table.items() if linux in processor.features]
+
+    if processor.architecture == "aarch64":
+        # Where cores differ, a thread may move between them, and the features are those that all have.
+        core = _ARM_CORES.get(processor.arm_parts[0]) if len(processor.arm_parts) == 1 else None
+        return core or "generic", among(_ARM_FEATURES)
+    if processor.architecture == "x86_64":
+        level = "x86-64"
+        for name, needed in _X86_LEVELS.items():
+            if not set(needed.split()) <= set(processor.features):
+                break
+            level = name
+        return level, among(_X86_FEATURES)
+    raise LookupError(f"its {processor.architecture} CPU cannot be asked; give it {TRIPLE_FLAG} and {CPU_FLAG}")
