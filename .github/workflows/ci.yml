@@ -16,7 +16,8 @@ jobs:
       # Debian, because Ubuntu's chromium is a snap.
       image: python:${{ matrix.python }}-bookworm
       # Without an init, the processes that the tests kill stay as zombies.
-      options: --init
+      # The tests of runners hide this machine's files from a worker, which takes a mount namespace.
+      options: --init --cap-add SYS_ADMIN --security-opt seccomp=unconfined --security-opt apparmor=unconfined
     timeout-minutes: 90
     strategy:
       fail-fast: false

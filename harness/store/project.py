@@ -86,7 +86,7 @@ def read_project(start: Path) -> Project:
 def _device(name: str, row: _DeviceRow, folder: Path) -> Device:
     if row.backend not in backend_names():
         raise unknown_name("backend", row.backend, backend_names())
-    stated = {key: value for key, value in vars(row).items() if value is not None}
+    stated: dict[str, Any] = {key: value for key, value in vars(row).items() if value is not None}
     stated |= {"name": name, "control": row.backend != Device.backend}
     if row.runner is None:
         if row.python != Device.python:
@@ -103,8 +103,8 @@ def _device(name: str, row: _DeviceRow, folder: Path) -> Device:
     if not alike:
         return Device(**{"driver": name, "flags": (), **stated})
     like = next((each for each in alike if set(each.flags[:2]) <= set(row.flags or ())), alike[0])
-    own = {"default_chip": row.default_chip or like.default_chip, "exclusive": row.exclusive or like.exclusive}
-    return replace(like, **stated | own, like=like.name)
+    stated |= {"default_chip": row.default_chip or like.default_chip, "exclusive": row.exclusive or like.exclusive}
+    return replace(like, **stated, like=like.name)
 
 
 def _check_names(config: _ConfigRow, where: str) -> None:

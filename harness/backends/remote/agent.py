@@ -182,8 +182,10 @@ class Agent:
         try:
             if kind is Frame.FIND:
                 self._trouble, path = None, self._shelf.find(*json.loads(payload))
-            elif not self._trouble:
-                path = self._shelf.keep() if kind is Frame.KEEP else self._shelf.add(payload)  # type: ignore[func-returns-value]
+            elif self._trouble is None and kind is Frame.PART:
+                self._shelf.add(payload)
+            elif self._trouble is None:
+                path = self._shelf.keep()
         except OSError as error:
             self._trouble = error
         if kind is not Frame.PART:

@@ -13,11 +13,11 @@ from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 
 
-class Carried(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+class Carried(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]  # the stubs disagree
     def __init__(self, sources: Mapping[str, str]) -> None:
         self._sources = sources  # by path, such as harness/core/dtypes.py
 
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         return importlib.util.spec_from_loader(name, self) if self.get_filename(name) in self._sources else None
 
     def get_filename(self, name: str) -> str:
