@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ _QEMU = ("qemu-aarch64", "qemu-aarch64-static")
 _DEBIAN_PACKAGES = ("python3-minimal", "libpython3-stdlib", "libstdc++6")
 _PLATFORMS = ("manylinux_2_28_aarch64", "manylinux_2_27_aarch64", "manylinux_2_17_aarch64", "manylinux2014_aarch64")
 _PACKAGES = "usr/lib/python3/dist-packages"
+_TOOL = "tools/iree-run-module"
 _THIS_MACHINES = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "LD_LIBRARY_PATH", "LD_PRELOAD")
 _NO_QEMU = "qemu-aarch64 is not on PATH; install the system package qemu-user"
 # For run.sh, which checks a binary with IREE's own tool.
@@ -54,6 +56,20 @@ def command(cpu: str, root: Path | None = None) -> tuple[tuple[str, ...], str]:
 @functools.cache
 def _cores(qemu: str) -> list[str]:
     return subprocess.run([qemu, "-cpu", "help"], capture_output=True, text=True, check=False).stdout.split()
+
+
+def choosing_run_module(architecture: str) -> list[str]:
+    """Lines for a run.sh that has `fail`. They set $run_module to the iree-run-module that can run such a binary."""
+    elsewhere = f"the binary is for {architecture}: run this script on such a machine"
+    tool = '"${XDG_CACHE_HOME:-$HOME/.cache}"/harness/' + f"{home().relative_to(default_cache_folder())}/{_TOOL}"
+    emulating = f"run_module={tool}; [ -x \"$run_module\" ] || fail '{elsewhere}, or after {INSTALL}' 127"
+    otherwise = emulating if architecture == ARCHITECTURE else f"fail {shlex.quote(elsewhere)} 127"
+    return [
+        'case "$(uname -m | sed s/arm64/aarch64/)" in',
+        f"  {shlex.quote(architecture)}) run_module=iree-run-module;;",
+        f"  *) {otherwise};;",
+        "esac",
+    ]
 
 
 def install(tell: Callable[[str], None]) -> None:
@@ -116,9 +132,9 @@ def _add_wheels(root: Path) -> None:
     wanted = [f"{name}=={version(name)}" for name in ("iree-base-runtime", "ml_dtypes")]
     platforms = [f"--platform={each}" for each in _PLATFORMS]
     _run([sys.executable, "-m", "pip", "install", *options, *platforms, *wanted], "fetch IREE's runtime for aarch64")
-    (root / "tools").mkdir()
-    (root / "tools/iree-run-module").write_text(_RUN_MODULE)
-    (root / "tools/iree-run-module").chmod(0o755)
+    (root / _TOOL).parent.mkdir()
+    (root / _TOOL).write_text(_RUN_MODULE)
+    (root / _TOOL).chmod(0o755)
 
 
 def _run(words: Sequence[str], job: str, earlier: str = "") -> None:

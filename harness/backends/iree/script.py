@@ -8,6 +8,8 @@ from typing import Any
 
 from harness.backends.iree.checker import BOUNDS, as_checked, checker_module, is_checked
 from harness.backends.iree.compiler import BASE_FLAGS, phase_files, phase_flags
+from harness.backends.iree.emulator import choosing_run_module
+from harness.backends.iree.processors import architecture_of
 from harness.backends.iree.rows import DEVICES, runtime_flags
 from harness.core import dtypes
 from harness.core.failure import Failure
@@ -96,20 +98,27 @@ def operand(entry: Stored, file: str | None = None) -> str:
     return f"--input={_typed(entry)}=" + (f"@{file}" if math.prod(entry["shape"]) else "")
 
 
-def _on_device(device: str, options: Sequence[str]) -> str:
-    """`device` is a word of the shell's."""
-    return f"iree-run-module --device={device} {shlex.join(options)}"
+def _on_device(start: str, options: Sequence[str]) -> str:
+    """`start` is in the shell's words."""
+    return f"{start} {shlex.join(options)}"
 
 
 def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str]) -> Iterator[str]:
     target, last = failure.conditions.target, calls[-1]
     device = driver = shlex.quote(target.device.driver)
+    tool = "iree-run-module"
+    if target.device.runner:
+        yield "# The failure was on another machine, and may show only there."
+    if architecture := architecture_of(failure.conditions.flags):
+        tool = '"$run_module"'
+        yield from choosing_run_module(architecture)
     if (
         target.index is not None
     ):  # Vulkan and Metal take no number, only the path under which this machine lists the card
         device = '"$device"'
         yield f"device=$(iree-run-module --list_devices={driver} | sed -n {target.index + 1}p)"
         yield f"""[ -n "$device" ] || fail {shlex.quote(f"this machine has no {target.device_name}")} 127"""
+    start = f"{tool} --device={device}"
     run = [*runtime_flags(target), "--module=out/module.vmfb"]
     overwritten = failure.outcome.overwritten if failure.outcome.kind is Kind.OVERWRITTEN else ()
     if len(calls) > 1 or overwritten:
@@ -125,9 +134,7 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
     run += [operand(entry) for call in calls for entry in call["inputs"]]
     printed = [output for output in last["outputs"] if not _is_packed(output["expected"])]
     choices = [f"--output={'-' if output in printed else ''}" for output in last["outputs"]]
-    shown = _on_device(
-        device, [*run, "--output_max_element_count=32", *(choices if printed != last["outputs"] else ())]
-    )
+    shown = _on_device(start, [*run, "--output_max_element_count=32", *(choices if printed != last["outputs"] else ())])
     shown += " > out/printed.txt"
     yield _limited(failure, shown, Stage.LOAD, Stage.RUN)
     yield "cat out/printed.txt"
@@ -141,7 +148,7 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
         yield "types=$(sed -n 's/si/i/; s/^\\([0-9A-Za-z]*\\)=.*/\\1/p' out/printed.txt | tr '\\n' ' ')"
         yield f"""[ "$types" = '{types}' ] || fail "wrong shape or dtype: got $types, expected {types}\""""
     got = [f"out/got{i}.{output['expected']['file'][-3:]}" for i, output in enumerate(outputs)]
-    yield _on_device(device, [*run, *(f"--output=@{name}" for name in got)])
+    yield _on_device(start, [*run, *(f"--output=@{name}" for name in got)])
     if checks := checker_module(outputs):
         files["check.mlir"] = checks
         yield "# Each check counts the elements of one output that are further off than allowed."

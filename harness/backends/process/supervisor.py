@@ -32,7 +32,7 @@ def main(lifeline: int, command: list[str]) -> None:
     try:
         child = os.posix_spawnp(command[0], command, os.environ, setsigdef=(_SIGPIPE, _SIGXFSZ))
     except OSError as error:
-        print(f"error: cannot start {command[0]}: {error.strerror}", flush=True)
+        print(f"error: cannot start {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
         os.write(lifeline, b"127 0 0 0")
         return
     _thread.start_new_thread(_obey_parent, (lifeline, child))
