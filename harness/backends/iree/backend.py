@@ -94,17 +94,14 @@ class Iree(WorkerBackend["RuntimeService"]):
             processor, runtime = self.host(target).worker.ask(Stage.LOAD, PROBE_LIMITS).machine()
         except StageError as error:
             return replace(target, absence=error.outcome.message)
-        if target.device.runner and (
-            absence := processors.other_release(runtime, Compiler(target.config.compiler).version)
-        ):
+        compiler = Compiler(target.config.compiler)
+        if target.device.runner and (absence := processors.other_release(runtime, compiler.version)):
             return replace(target, absence=absence)
         return processors.on_processor(target, Processor(*processor), _needs_emulator(target))
 
     def foreignness(self, target: Target) -> str | None:
-        built, there = (
-            processors.architecture_of(self.flags(target, "")),
-            target.device.architecture or this_architecture(),
-        )
+        built = processors.architecture_of(self.flags(target, ""))
+        there = target.device.architecture or this_architecture()
         if built in ("", there):
             return None
         emulated = ", or use --device cpu-aarch64" if built == emulator.ARCHITECTURE else ""

@@ -32,7 +32,7 @@ def shipping_target(setup: Setup, cpu_name: str | None) -> Target:
     cpu = _cpu_for(setup.engine, target)
     if cpu is None:
         raise UsageError(f"--cpu is for a device that runs a CPU's own code, and {target.device_name} does not")
-    if cpu_name and not target.device.runner:
+    if cpu_name and not (target.device.runner or target.is_emulated):
         try:
             check_machine(target_entry(target, cpu))
         except UsageError as error:
