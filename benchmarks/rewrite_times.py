@@ -58,6 +58,16 @@ def _max_pool_gradient(x: jax.Array) -> jax.Array:
     return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME").sum())(x)
 
 
+def _halved_until_small(x: jax.Array) -> jax.Array:
+    start = (jnp.array(True), x)
+    return lax.while_loop(lambda state: state[0], lambda state: (state[1].max() > 0.02, state[1] / 2), start)[1]
+
+
+def _exported_cholesky(matrix: jax.Array) -> Any:
+    export = jax.export.export(jax.jit(jnp.linalg.cholesky), platforms=("cuda", "cpu"))
+    return export(jax.ShapeDtypeStruct(matrix.shape, matrix.dtype)).call(matrix)
+
+
 EXAMPLES = [
     Example(
         "scatter",
@@ -128,6 +138,60 @@ EXAMPLES = [
         (512, 4096),
         ("n,_", "...", ""),
     ),
+    Example(
+        "dynamic-convolution",
+        "3×3 with a stride of 2, 32×n×n to 32 channels",
+        lambda x, kernel: lax.conv(x, kernel, (2, 2), "SAME"),
+        lambda n: [normal(1, 32, n, n), normal(32, 32, 3, 3)],
+        (56, 224),
+        ("_,_,n,n", "..."),
+    ),
+    Example(
+        "dynamic-bitcast",
+        "n words from their bytes",
+        lambda x: lax.bitcast_convert_type(x, jnp.uint32),
+        lambda n: [integers(256, n, 4, dtype=np.uint8)],
+        (2**17, 2**20),
+        ("n,_",),
+    ),
+    Example(
+        "dynamic-normalisation",
+        "n×256 resized to 64×256",
+        lambda x: jax.image.resize(x, (64, 256), "linear"),
+        lambda n: [normal(n, 256)],
+        (256, 2048),
+        ("n,_",),
+    ),
+    Example(
+        "unsigned-product",
+        "n×n u8 matrices, summed in i32",
+        lambda a, b: jnp.matmul(a, b, preferred_element_type=jnp.int32),
+        lambda n: [integers(256, n, n, dtype=np.uint8) for _ in range(2)],
+        (128, 512),
+    ),
+    Example(
+        "f16-product",
+        "n×n f16 matrices",
+        jnp.matmul,
+        lambda n: [normal(n, n, dtype=np.float16) for _ in range(2)],
+        (128, 512),
+    ),
+    Example(
+        "dot-algorithm",
+        "attention scores from bf16, 12×n×32",
+        lambda q: jnp.einsum("hqd,hkd->hqk", q, q, precision=lax.DotAlgorithmPreset.BF16_BF16_F32),
+        lambda n: [normal(12, n, 32)],
+        (128, 512),
+    ),
+    Example(
+        "shared-logits",
+        "gradient of a softmax, n×512",
+        jax.grad(lambda x: jax.nn.softmax(x * 2)[:, 0].sum()),
+        lambda n: [normal(n, 512)],
+        (256, 2048),
+    ),
+    Example("loop-state", "n×384 halved until small", _halved_until_small, lambda n: [normal(n, 384)], (512, 4096)),
+    Example("other-platforms", "Cholesky, n×n", _exported_cholesky, definite, (64, 256), platform="cpu"),
     Example(
         "select-and-scatter",
         "gradient of 3×3 max pooling, n×56×56×32",

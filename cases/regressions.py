@@ -137,3 +137,72 @@ def sum_of_forty_arguments(terms):
 @case(np.ones((2, 4096), np.float16), np.ones((4096, 2), np.float16), devices="cpu")
 def long_dot_of_halves(a, b):
     return a @ b
+
+
+@case(np.full((2, 3), 200, np.uint8), np.full((3, 2), 130, np.uint8), devices="cpu")
+def dot_of_unsigned_bytes(a, b):
+    return a.astype(jnp.int32) @ b.astype(jnp.int32)
+
+
+@case(f32["n"], f32["n"], i32["n"].between(0, 2), dynamic={"n": [3]}, devices="cpu")
+def two_sums_over_dynamic_segments(x, y, segments):
+    return jax.ops.segment_sum(x, segments, x.size) + jax.ops.segment_sum(y, segments, x.size)
+
+
+@case(f32["1,2,n"], f32["3,2,3"], dynamic={"n": [5]}, devices="cpu")
+def strided_convolution_of_a_dynamic_length(signal, kernel):
+    return lax.conv(signal, kernel, (2,), "SAME")
+
+
+@case(u8["n,2"], dynamic={"n": [3]}, devices="cpu")
+def dynamic_pairs_of_bytes_joined(pairs):
+    return lax.bitcast_convert_type(pairs, jnp.int16)
+
+
+@case(f32["n,2"], dynamic={"n": [3]}, devices="cpu")
+def barrier_at_a_dynamic_size(x):
+    return jnp.sin(lax.optimization_barrier(x)) * x
+
+
+@case(f32["2,2"], devices="cpu")
+def factor_exported_for_two_platforms(x):
+    export = jax.export.export(jax.jit(jnp.linalg.cholesky), platforms=("cuda", "cpu"))
+    return export(jax.ShapeDtypeStruct(x.shape, x.dtype)).call(x @ x.T + jnp.eye(2))
+
+
+@case(i32["n"].between(1, 20), dynamic={"n": [3]}, devices="cpu")
+def halvings_counted_for_a_dynamic_batch(x):
+    def count(start):
+        return lax.while_loop(lambda state: state[0] > 1, lambda state: (state[0] // 2, state[1] + 1), (start, 0))[1]
+
+    return jax.vmap(count)(x)
+
+
+@case(f32["n,4"], dynamic={"n": [3]}, devices="cpu")
+def gradient_of_maxima_in_a_dynamic_batch(x):
+    return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 2), (1, 1), "VALID").sum())(x)
+
+
+# These fail only from O2 on.
+
+
+@case(f32["2,3,9"], devices="cpu")
+def softmax_with_its_logits(x):
+    logits = x * 2
+    return logits, jax.nn.softmax(logits)
+
+
+@case(f32["n"], f32["8"], dynamic={"n": [3]}, devices="cpu")
+def distances_normalised_along_a_dynamic_axis(x, centres):
+    distances = abs(x[:, None] - centres) + 1
+    return distances / distances.sum(0, keepdims=True)
+
+
+@case(f32["n,4"], jax.random.key(0), dynamic={"n": [3]}, devices="cpu")
+def noise_for_a_dynamic_batch(x, key):
+    return x + jax.random.normal(key, x.shape)
+
+
+@case(f32["n"], i32["n"].between(0, 3), dynamic={"n": [3]}, devices="cpu")
+def sum_over_segments_of_a_dynamic_length(x, segments):
+    return jax.ops.segment_sum(x, segments, 4)

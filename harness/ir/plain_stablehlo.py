@@ -155,18 +155,21 @@ class _Translation:
 
     def _loop_nest(self, generic: Any, tensors: Sequence[Tensor]) -> Tensor:
         maps = [ir.AffineMapAttr(each).value for each in generic.attributes["indexing_maps"]]
-        loops_of = [[ir.AffineDimExpr(each).position for each in found.results] for found in maps]
         sizes = {
-            loop: size
-            for loops, each in zip(loops_of, tensors, strict=True)
-            for loop, size in zip(loops, each.shape, strict=True)
+            place.position: size
+            for found, each in zip(maps, tensors, strict=True)
+            for place, size in zip(found.results, each.shape, strict=True)
+            if isinstance(place, ir.AffineDimExpr)
         }
         self._loops = [sizes[loop] for loop in range(len(sizes))]
-        summed = [loop for loop in range(len(sizes)) if loop not in loops_of[-1]]
+        summed = sorted(sizes.keys() - {place.position for place in maps[-1].results})
         *body, end = mlir.children(generic)
         arguments = generic.regions[0].blocks[0].arguments
-        for argument, tensor, loops in zip(arguments, tensors, loops_of, strict=True):
-            self._numbers[argument] = tensor.broadcast(self._loops, loops)
+        for argument, tensor, found in zip(arguments, tensors, maps, strict=True):
+            if all(isinstance(place, ir.AffineDimExpr) for place in found.results):
+                self._numbers[argument] = tensor.broadcast(self._loops, [place.position for place in found.results])
+            else:
+                self._numbers[argument] = self._elements(tensor, list(map(self._position, found.results)))
         if summed and not (
             body and body[-1].name in _ARITHMETIC and body[-1].operands[0] == arguments[len(tensors) - 1]
         ):
@@ -181,6 +184,15 @@ class _Translation:
             return each
         add = _ARITHMETIC[body[-1].name]
         return tensors[-1].apply(add, _reduced(each, summed, add, scalar(0, each.element)))
+
+    def _position(self, place: Any) -> Tensor:
+        """The value of an affine expression in each turn of the loops."""
+        if isinstance(place, ir.AffineDimExpr):
+            return iota(self._loops, place.position)
+        if isinstance(place, ir.AffineConstantExpr):
+            return self._everywhere(as_tensor(place.value))
+        combine = {ir.AffineAddExpr: stablehlo.add, ir.AffineMulExpr: stablehlo.multiply}[type(place)]
+        return self._position(place.lhs).apply(combine, self._position(place.rhs))
 
     def _inserted(
         self, part: Tensor, whole: Tensor, starts: Sequence[Size], shape: Sequence[Size], strides: Sequence[Size]

@@ -73,7 +73,10 @@ def _exported(
         export = jax.export.export(jax.jit(main, keep_unused=True), platforms=("iree",))
         located = export(*(jax.ShapeDtypeStruct(shape(each), each.dtype) for each in operands)).mlir_module()
     # Without the lines of our own source, a diagnostic leads to the user's line.
-    return ir.Module.parse(mlir.to_text(ir.Module.parse(located)))
+    module = ir.Module.parse(mlir.to_text(ir.Module.parse(located)))
+    for loop in _edit.find(module, ["stablehlo.while"]):
+        loop.attributes[_edit.SCHEDULED] = ir.UnitAttr.get()
+    return module
 
 
 def _at_least_single_precision(value: jax.Array) -> jax.Array:

@@ -53,6 +53,11 @@ def writes(module: Any) -> list[Write]:
     return [write for each in _edit.find(module, (*MARKS, "tensor.insert_slice")) if (write := as_write(each))]
 
 
+def readers(value: Any) -> list[Any]:
+    """The ops that read its elements, once for each operand that it is."""
+    return [user for use in value.uses if (user := use.owner.operation).name not in READ_ONLY_A_SIZE]
+
+
 def copied(tensor: Tensor) -> Tensor:
     """A copy that the compiler cannot remove, although it may fuse it with other ops."""
     return _selected(tensor.signless(), if_true=True).convert(tensor.element)
@@ -78,8 +83,7 @@ def is_a_fence(operation: Any) -> bool:
 def is_fenced(value: Any) -> bool:
     """Whether it comes from `fenced`, and has only one reader."""
     source = mlir.defining_op(value)
-    readers = [use for use in value.uses if use.owner.operation.name not in READ_ONLY_A_SIZE]
-    if source is None or len(readers) > 1:
+    if source is None or len(readers(value)) > 1:
         return False
     if source.name in ("stablehlo.convert", "flow.tensor.tie_shape"):
         return is_fenced(source.operands[0])

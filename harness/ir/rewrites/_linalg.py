@@ -4,12 +4,17 @@ jaxlib's bindings lack `linalg` and `tensor`, so these ops are made by name and 
 Their types are signless: see `Tensor.signless`.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from jax.extend.mlir import ir
 
-from harness.ir.rewrites._tensor import Size, Tensor, tensor_type
+from harness.ir.rewrites._tensor import Size, Tensor, scalar, tensor_type
+
+# Where a loop nest reads along one axis: at a loop's counter, or at a sum of counters, each with its factor.
+Place: TypeAlias = int | Mapping[int, int]
 
 
 def emit(name: str, result: Any, *operands: Any, **attributes: Any) -> Any:
@@ -76,10 +81,10 @@ def generate(result: Any, sizes: Sequence[Any], element: Callable[[list[Any]], A
     return loop_nest([empty], [range(result.rank)], body)
 
 
-def loop_nest(tensors: Sequence[Tensor], loops_of: Sequence[Sequence[int]], body: Callable[..., Any]) -> Tensor:
+def loop_nest(tensors: Sequence[Tensor], loops_of: Sequence[Sequence[Place]], body: Callable[..., Any]) -> Tensor:
     """A `linalg.generic` that updates the last tensor. `loops_of` gives the loop that runs over each axis of each."""
-    count = len({loop for loops in loops_of for loop in loops})
-    maps = [ir.AffineMap.get(count, 0, [ir.AffineDimExpr.get(loop) for loop in loops]) for loops in loops_of]
+    count = len({loop for loops in loops_of for loop in loops if isinstance(loop, int)})
+    maps = [ir.AffineMap.get(count, 0, list(map(_affine, loops))) for loops in loops_of]
     kinds = ["parallel" if loop in loops_of[-1] else "reduction" for loop in range(count)]
     attributes = {
         "indexing_maps": ir.ArrayAttr.get([ir.AffineMapAttr.get(each) for each in maps]),
@@ -92,6 +97,34 @@ def loop_nest(tensors: Sequence[Tensor], loops_of: Sequence[Sequence[int]], body
     with ir.InsertionPoint(block):
         ir.Operation.create("linalg.yield", [], [body(*block.arguments)])
     return Tensor(generic.result)
+
+
+def _affine(place: Place) -> Any:
+    if isinstance(place, int):
+        return ir.AffineDimExpr.get(place)
+    return functools.reduce(operator.add, (_affine(loop) * factor for loop, factor in place.items()))
+
+
+def sum_of_products(
+    left: Tensor, right: Tensor, places: Sequence[Sequence[Place]], shape: Sequence[Size], element: Any
+) -> Tensor:
+    """The first loops are the result's axes, and the others are summed. `places` is for the two operands."""
+    is_narrow_float = isinstance(element, ir.FloatType) and element.width < 32
+    summed_in = ir.F32Type.get() if is_narrow_float else element  # XLA too sums these in f32
+    zeros = filled(shape, scalar(0, summed_in).signless())
+    tensors = [left.convert(summed_in).signless(), right.convert(summed_in).signless(), zeros]
+    return loop_nest(tensors, [*places, range(len(shape))], _multiply_and_add).convert(element)
+
+
+def _multiply_and_add(left: Any, right: Any, total: Any) -> Any:
+    element = total.type
+    if isinstance(element, ir.ComplexType):
+        multiply, add = "complex.mul", "complex.add"
+    elif isinstance(element, ir.FloatType):
+        multiply, add = "arith.mulf", "arith.addf"
+    else:
+        multiply, add = ("arith.andi", "arith.ori") if element.width == 1 else ("arith.muli", "arith.addi")
+    return emit(add, element, total, emit(multiply, element, left, right))
 
 
 def extract_slice(source: Tensor, starts: Sequence[Size], shape: Sequence[Size]) -> Tensor:

@@ -1,7 +1,7 @@
 """Emits StableHLO in NumPy's manner, at the current insertion point and for static and dynamic shapes alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -109,6 +109,18 @@ class Tensor:
         result = tensor_type([*shape[:axis], 1, *shape[axis + 1 :]], self.element)
         bounds = [vector(each).value for each in (starts, limits, strides)]
         return Tensor(stablehlo.real_dynamic_slice(result, self.value, *bounds))
+
+    def pad(self, filler: Operand, amounts: Mapping[int, tuple[Size, Size, Size]]) -> "Tensor":
+        """By axis: before, after and between the elements. At a dynamic size the rewrite needs `dynamic-pad`."""
+        every = [amounts.get(axis, (0, 0, 0)) for axis in range(self.rank)]
+        if all(each == (0, 0, 0) for each in every):
+            return self
+        value = (filler if isinstance(filler, Tensor) else scalar(filler, self.element)).value
+        lists = list(zip(*every, strict=True))
+        if self.is_static and all(isinstance(amount, int) for each in every for amount in each):
+            return Tensor(stablehlo.pad(self.value, value, *map(list, lists)))
+        result = tensor_type(list(map(padded_size, self.shape, *lists)), self.element)
+        return Tensor(stablehlo.dynamic_pad(result, self.value, value, *(vector(each).value for each in lists)))
 
     def where(self, if_true: "Tensor", if_false: Operand) -> "Tensor":
         chosen = self.lift(if_true)
@@ -258,3 +270,8 @@ def iota(shape: Sequence[Size], axis: int) -> Tensor:
 
 def padded_size(size: Size, low: Size, high: Size, interior: Size) -> Size:
     return at_least_zero(low + size + high + (0 if interior == 0 else at_least_zero(size - 1) * interior))
+
+
+def window_count(size: Size, length: Size, stride: Size, dilation: Size) -> Size:
+    """How many windows fit along an axis that is padded already."""
+    return at_least_zero(size - padded_size(length, 0, 0, dilation - 1) + stride) // stride

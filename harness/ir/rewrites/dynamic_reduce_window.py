@@ -14,17 +14,7 @@ from jax.extend.mlir.dialects import stablehlo
 from harness.ir import mlir
 from harness.ir.rewrites import Fault, _edit
 from harness.ir.rewrites._gathers import take
-from harness.ir.rewrites._tensor import (
-    Size,
-    Tensor,
-    as_tensor,
-    at_least_zero,
-    entries,
-    iota,
-    padded_size,
-    tensor_type,
-    vector,
-)
+from harness.ir.rewrites._tensor import Size, Tensor, as_tensor, entries, iota, window_count
 
 MENDS = Fault.REFUSAL
 MARKS = ("stablehlo.reduce_window", "stablehlo.dynamic_reduce_window")
@@ -93,11 +83,11 @@ def _windows(operation: Any, dynamic: Sequence[Tensor], rank: int) -> list[_Wind
 
 def _reduced(values: Sequence[Tensor], initial: Sequence[Tensor], window: _Window, reducer: Any) -> list[Tensor]:
     axis, count = window.axis, len(values)
-    padded = [_padded(value, filler, window) for value, filler in zip(values, initial, strict=True)]
+    amounts = {axis: (window.low, window.high, window.base_dilation - 1)}
+    padded = [value.pad(filler, amounts) for value, filler in zip(values, initial, strict=True)]
     shape = padded[0].shape
-    extent = (window.length - 1) * window.dilation + 1
-    window_count = at_least_zero(shape[axis] - extent + window.stride) // window.stride
-    starts, everywhere = iota([window_count], 0) * window.stride, iota([shape[axis]], 0)
+    windows = window_count(shape[axis], window.length, window.stride, window.dilation)
+    starts, everywhere = iota([windows], 0) * window.stride, iota([shape[axis]], 0)
 
     def followed_by(earlier: Sequence[Tensor], blocks: Sequence[Tensor], positions: Tensor) -> list[Tensor]:
         # A position past the end is clamped. Only blocks that no window uses have one.
@@ -118,7 +108,7 @@ def _reduced(values: Sequence[Tensor], initial: Sequence[Tensor], window: _Windo
         longer = [is_used.where(new, old) for new, old in zip(taken_in(totals, blocks, length), totals, strict=True)]
         return [bit + 1, *longer, *doubled(blocks, length)]
 
-    totals = [filler.broadcast([*shape[:axis], window_count, *shape[axis + 1 :]], []) for filler in initial]
+    totals = [filler.broadcast([*shape[:axis], windows, *shape[axis + 1 :]], []) for filler in initial]
     if isinstance(window.length, Tensor):
         bits = 32 - window.length.apply(stablehlo.count_leading_zeros)
         return _edit.while_loop(lambda bit, *_: bit < bits, step, [as_tensor(0), *totals, *padded])[1 : 1 + count]
@@ -127,12 +117,3 @@ def _reduced(values: Sequence[Tensor], initial: Sequence[Tensor], window: _Windo
         totals = taken_in(totals, blocks, length) if length & window.length else totals
         blocks = doubled(blocks, length) if 2 * length <= window.length else blocks
     return totals
-
-
-def _padded(value: Tensor, filler: Tensor, window: _Window) -> Tensor:
-    amounts, shape = (window.low, window.high, window.base_dilation - 1), value.shape
-    if amounts == (0, 0, 0):
-        return value
-    shape[window.axis] = padded_size(shape[window.axis], *amounts)
-    lists = [vector([amount if axis == window.axis else 0 for axis in range(value.rank)]).value for amount in amounts]
-    return Tensor(stablehlo.dynamic_pad(tensor_type(shape, value.element), value.value, filler.value, *lists))

@@ -11,7 +11,7 @@ import numpy as np
 
 from harness.core.errors import UsageError
 from harness.core.inputs import input_sets
-from harness.ir import constants, mlir, resizing
+from harness.ir import constants, mlir, platforms, resizing
 from harness.ir.donation import with_donation
 from harness.ir.sharding import device_count, is_sharded, may_be_sharded, remove_sharding
 from harness.sources.subject import Plain
@@ -24,6 +24,8 @@ from harness.sources.tracing.weight_checks import check_weights, missing_weight,
 
 # A platform that JAX does not know gets its generic lowerings, in place of calls to LAPACK or cuSOLVER.
 _PORTABLE = ("iree",)
+# JAX refuses some algorithms of a dot for the CPU, such as that of attention in f16, although XLA runs them there.
+_ALGORITHM_REFUSED = "is not supported by dot_general on CPU"
 _NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -115,6 +117,7 @@ def export_as_bound(
     other_plain = None if exported is plain else plain_text
     if other_plain:
         differences.append(f"calls LAPACK ({', '.join(routines)})")
+    if exported.platforms == _PORTABLE:
         located = with_donation(exported.mlir_module(), donated or ())
     with mlir.parsed(located, may_grow=False) as module:
         if may_be_sharded(located):
@@ -155,6 +158,8 @@ def _for_the_cpu(binding: Binding, sizes: Mapping[str, Any], jitted: Any, call: 
     except (NotImplementedError, ValueError) as error:
         if "host_callbacks" in str(error):
             raise callback_refusal(lower_for_cpu(binding, sizes, locations=True)) or error from error
+        if _ALGORITHM_REFUSED in str(error):
+            return call(jax.export.export(jitted, platforms=_PORTABLE))
         if "custom calls whose targets" not in str(error):
             raise
         # JAX does not promise that these calls last. The backend gets them, and says for itself what it lacks.
@@ -192,12 +197,21 @@ def _custom_calls(text: str) -> set[str]:
 def lower_for_cpu(binding: Binding, sizes: Mapping[str, Any], locations: bool = False) -> str:
     """The module that jax.jit would hand to XLA. It shares no step with the export but the trace."""
     with binding.precision():
-        lowered = _jitted(binding).trace(*binding.abstract(sizes)).lower(lowering_platforms=("cpu",))
+        traced = _jitted(binding).trace(*binding.abstract(sizes))
+        try:
+            lowered = traced.lower(lowering_platforms=("cpu",))
+        except ValueError as error:
+            if _ALGORITHM_REFUSED not in str(error):
+                raise
+            lowered = traced.lower(lowering_platforms=_PORTABLE)
     text = str(lowered.as_text(debug_info=locations))
     if may_be_sharded(text):
         with mlir.parsed(text) as module:
             remove_sharding(module)
             text = mlir.to_text(module, locations)
+    if platforms.INDEX in text:  # XLA drops the branches for other platforms only when it optimises
+        with mlir.parsed(text) as module:
+            text = mlir.to_text(module, locations) if platforms.take_known_branches(module) else text
     # A call of a shape-polymorphic Exported leaves dynamic sizes inside, which jax.jit refines before it compiles.
     return resizing.specialised(text, resizing.argument_shapes(text)) if resizing.is_dynamic(text) else text
 

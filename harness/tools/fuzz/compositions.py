@@ -17,6 +17,8 @@ _EVERY_AXIS = "* {a}.ndim"
 _ON_AXIS_0 = "+ (1,) * ({a}.ndim - 1)"
 _OTHER_AXES = "+ [(0, 0, 0)] * ({a}.ndim - 1)"
 _ZERO = "np.zeros((), {a}.dtype)"
+_SIGNAL = "{a}.reshape(1, 1, {a}.size)"
+_TAPS = "np.array([[[1, 2, 3]], [[2, 0, 1]]], {a}.dtype)"
 _POSITIVE_DEFINITE = "jnp.tanh({a}) @ jnp.tanh({a}).T + 4 * jnp.eye({a}.shape[0])"
 
 # {a} and {b} have one type, and so has {d}, which is written to. {w} suits a product. {i} holds a few indices, and {j}
@@ -77,6 +79,32 @@ _OPS = {
     ),
     "times_matrix": Op("{a} @ {w}", _NUMBERS, 1, rounds=True),
     "widened_product": Op("jnp.matmul({a}, {w}, preferred_element_type=jnp.int32)", "iu", 1),
+    "mask_product": Op("({a} > 0).astype({a}.dtype) @ {w}", "fi", 1, rounds=True, jumps=True),
+    "named_product": Op("jnp.einsum('i...,i...->i', {a}, {b}, precision='F32_F32_F32')", "f", 1, rounds=True),
+    "strided_convolution": Op(f"lax.conv({_SIGNAL}, {_TAPS}, (2,), 'SAME')[0]", _REAL, 1, rounds=True),
+    "widened_convolution": Op(
+        f"lax.conv({_SIGNAL}, {_TAPS}, (1,), 'SAME', preferred_element_type=jnp.int32)[0]", "iu", 1
+    ),
+    "depthwise_convolution": Op(
+        f"lax.conv_general_dilated(jnp.stack([{{a}}, {{b}}]).reshape(1, 2, {{a}}.size), {_TAPS}, (1,), 'SAME', "
+        "rhs_dilation=(2,), feature_group_count=2)[0, 1].reshape({a}.shape)",
+        _REAL,
+        1,
+        rounds=True,
+    ),
+    "transposed_convolution": Op(
+        f"lax.conv_general_dilated({_SIGNAL}, {_TAPS}, (1,), [(2, 1)], lhs_dilation=(2,))[0]", _REAL, 1, rounds=True
+    ),
+    "kernel_gradient": Op(
+        f"jax.grad(lambda k: (lax.conv({_SIGNAL}, k, (1,), 'SAME') * {{b}}.ravel()).sum())({_TAPS})",
+        "f",
+        1,
+        rounds=True,
+    ),
+    "to_bytes": Op("lax.bitcast_convert_type({a}, jnp.uint8)", "iu", 1),
+    "from_halves": Op("lax.bitcast_convert_type(jnp.stack([{a}, {b}], -1).astype(jnp.int16), jnp.int32)", "iu", 1),
+    "softmax_and_logits": Op("(lambda z: jax.nn.softmax(z) + z)(jnp.tanh({a}))", "f", 1, rounds=True),
+    "resize": Op("jax.image.resize({a}, (4, *{a}.shape[1:]), 'linear')", "f", 1, rounds=True),
     "gram": Op("jnp.einsum('i...,i...->...', {a}, {b})", _NUMBERS, 1, rounds=True),
     "outer": Op("jnp.einsum('i...,j...->ij', {a}, {b})", _NUMBERS, 1, rounds=True),
     "power": Op("lax.pow({a}, jnp.round({b}))", "f", rounds=True, jumps=True),
@@ -88,6 +116,13 @@ _OPS = {
 # These take seconds to compile, and so are drawn less often.
 _FACTORISATIONS = {
     "cholesky": Op(f"jnp.linalg.cholesky({_POSITIVE_DEFINITE})", "f", 2, rounds=True),
+    "exported_cholesky": Op(
+        "(lambda z: jax.export.export(jax.jit(jnp.linalg.cholesky), platforms=('cuda', 'cpu'))"
+        f"(jax.ShapeDtypeStruct(z.shape, z.dtype)).call(z))({_POSITIVE_DEFINITE})",
+        "f",
+        2,
+        rounds=True,
+    ),
     "solve": Op(f"jnp.linalg.solve({_POSITIVE_DEFINITE}, {{b}})", "f", 2, rounds=True),
     "qr": Op(f"jnp.linalg.qr({_POSITIVE_DEFINITE}, 'r')", "f", 2, rounds=True),
     "eigenvalues": Op(f"jnp.linalg.eigvalsh({_POSITIVE_DEFINITE})", "f", 2, rounds=True),
@@ -102,6 +137,8 @@ _DESTINATIONS = (
 _CONTROL_FLOW = {
     "for": "lax.fori_loop(0, 2, lambda _, c: {step}, {a})",
     "while": "lax.while_loop(lambda s: s[0] < 4, lambda s: (2 * s[0], (lambda c: {step})(s[1])), (1, {a}))[1]",
+    "until": "lax.while_loop(lambda s: s[0], lambda s: (s[1] < 1, s[1] + 1, (lambda c: {step})(s[2])), "
+    "({i}[0] > 1, 0, {a}))[2]",
     "scan": "lax.scan(lambda c, _: ({step}, c), {a}, length=3)[1][2]",
     "swap": "lax.fori_loop(0, 3, lambda _, s: (s[1], (lambda c: {step})(s[0])), ({a}, {b}))[1]",
     "cond": "lax.cond({i}[0] > 3, lambda c: {step}, lambda c: c, {a})",
@@ -185,6 +222,4 @@ def _can_be_rewritten(name: str, operand: Value) -> bool:
     is_static = all(isinstance(dim, int) for dim in operand.dims)
     if name in _FACTORISATIONS:
         return is_static and operand.type == "f32" and len(operand.dims) == 2
-    if name == "fft":
-        return isinstance(operand.dims[-1], int)
-    return is_static or name != "pool_gradient"
+    return name != "fft" or isinstance(operand.dims[-1], int)

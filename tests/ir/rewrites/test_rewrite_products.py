@@ -35,6 +35,30 @@ def test_unsigned_operands_are_widened_as_unsigned(config):
         np.testing.assert_equal(run(X, W, SIGNED, wide), wanted)
 
 
+def test_a_conversion_is_kept_apart_on_every_way_to_a_product():
+    def products(x, w, large):
+        left, right = x.astype(jnp.int32), w.astype(jnp.int32)
+        return [
+            (left - 0) @ (right * 1),
+            lax.fori_loop(0, 1, lambda _, total: total + left @ right, jnp.zeros((5, 3), jnp.int32)),
+            lax.dot_general((x[0] > 150).astype(jnp.float32), w.T.astype(jnp.float32), (((0,), (1,)), ((), ()))),
+            lax.dot(large, large, preferred_element_type=jnp.float32),
+        ]
+
+    large = np.full((2, 2), 2**31 + 2**30, np.uint32)
+    wanted = [*[X.astype(int) @ W] * 2, (X[0] > 150).astype(int) @ W, large.astype(float) @ large]
+    with harness.export(products, X, W, large).compile(config="O2+workarounds") as run:
+        np.testing.assert_equal(run(X, W, large), wanted)
+
+
+def test_a_sum_in_8_bits_does_not_stop_at_16():
+    def squared(x):
+        return (x.astype(jnp.float8_e4m3fn) @ x.astype(jnp.float8_e4m3fn).T).astype(jnp.float32)
+
+    with harness.export(squared, ones := np.ones((2, 128), np.float32)).compile() as run:
+        assert (run(ones) == 128).all()
+
+
 def test_iree_alone_takes_them_for_signed():
     with harness.export(lambda x, w: x.astype(int) @ w.astype(int), X, W).compile(config="default") as run:
         assert (run(X, W) != X.astype(int) @ W).all()
