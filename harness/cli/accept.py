@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.core.errors import UsageError
-from harness.core.outcome import Kind
 from harness.known_issues.register import update_lists
 from harness.sources.case_files import check_not_installed
 from harness.sources.suites import is_shipped_rules, is_suites_own
@@ -29,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     stored, project = read_run(folder), read_project(Path.cwd())
     if is_shipped_rules(rules_file):
         stored = replace(stored, results=[each for each in stored.results if is_suites_own(each.tags)])
-    in_pieces = {each.id for each in stored.results if any(found.kind is Kind.PIECE for found in each.findings)}
+    in_pieces = {each.id for each in stored.results if each.has_wrong_piece}
     changes = update_lists(rules_file, stored, project.devices, project.configs, in_pieces=in_pieces)
     print("\n".join(changes) or "nothing to change")
     return 0

@@ -72,6 +72,10 @@ class Result:
         return replace(self, signature=signature, **found)
 
     @property
+    def has_wrong_piece(self) -> bool:
+        return any(each.kind is Kind.PIECE for each in self.findings)
+
+    @property
     def lost_its_device(self) -> bool:
         """Then it says nothing about the program, and nothing excuses it."""
         return self.kind is Kind.CONNECTION

@@ -12,7 +12,6 @@ from typing import Any, TypedDict
 import pytest
 
 from harness.core.errors import UsageError
-from harness.core.outcome import Kind
 from harness.core.result import Result
 from harness.known_issues.drafting import as_table
 from harness.known_issues.register import KnownIssues, target_in, update_lists
@@ -116,9 +115,7 @@ class Updater:
         run = replace(run, results=[each for each in run.results if each.id in items])
         # The pieces of a case are also checked before its rule is called fixed.
         in_pieces = {
-            each.id
-            for each in run.results
-            if items[each.id]["has_pieces"] or each.fixed or any(found.kind is Kind.PIECE for found in each.findings)
+            each.id for each in run.results if items[each.id]["has_pieces"] or each.fixed or each.has_wrong_piece
         }
         lines += self._update_rules(file, items.values(), run, in_pieces)
         return lines + self._update_lists(file, run, in_pieces)

@@ -4,17 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.core.errors import StageError, UsageError
-from harness.core.outcome import Kind
 from harness.core.target import Target
 from harness.ir.rewrites import rewrite_names, rewritten
 from harness.known_issues.baseline import record_baseline
 from harness.known_issues.rules import Versions
+from harness.run.explaining import shipped_issues
 from harness.run.listing import Listing
 from harness.run.rule_workarounds import passes_with
 from harness.run.search import minimise
 from harness.run.setup import RULES_FILE, Setup
-from harness.sources.case_files import SHIPPED_CASES, check_not_installed
-from harness.sources.suites import SHIPPED_RULES
+from harness.sources.case_files import check_not_installed
 from harness.store.stored import StoredRun
 
 _PROJECT_MARKS = ("pyproject.toml", "pytest.ini", "pytest.toml", "setup.cfg", "setup.py", "tox.ini", ".git")
@@ -50,12 +49,8 @@ def least_workaround(setup: Setup, listing: Listing) -> str | None:
 def update_baseline(setup: Setup, rules_file: Path, run: StoredRun) -> list[str]:
     """Returns what changed."""
     check_not_installed(rules_file)
-    shipped = [setup.known_issues(file) for file in (SHIPPED_CASES / SHIPPED_RULES.name, SHIPPED_RULES)]
-    in_pieces = [
-        each.id
-        for each in run.results
-        if setup.options.piecewise or any(finding.kind is Kind.PIECE for finding in each.findings)
-    ]
+    shipped = shipped_issues(setup)
+    in_pieces = [each.id for each in run.results if setup.options.piecewise or each.has_wrong_piece]
     return record_baseline(
         rules_file, run, setup.project, shipped, lambda target: stored_versions(setup, target), in_pieces
     )

@@ -10,6 +10,7 @@ from harness.core.outcome import Kind, Outcome, Stage
 from harness.core.result import Result
 from harness.core.target import Target
 from harness.core.trial import Trial
+from harness.known_issues.register import KnownIssues
 from harness.run.engine import Engine
 from harness.run.listing import Listing
 from harness.run.rule_workarounds import pass_with
@@ -62,12 +63,15 @@ def _retry_seconds(setup: Setup, trial: Trial) -> float:
     return min(trial.timeout or setup.engine.settings.timeout, MOST_RETRY_SECONDS)
 
 
+def shipped_issues(setup: Setup) -> list[KnownIssues]:
+    """Those of our own cases, and of the suites."""
+    return [setup.known_issues(file) for file in (SHIPPED_CASES / SHIPPED_RULES.name, SHIPPED_RULES)]
+
+
 def _shipped_rule(setup: Setup, listing: Listing, outcome: Outcome, op: str) -> str | None:
     """Several bugs may share a diagnostic. The rule that speaks of the blamed op comes first, then the general one."""
-    target, files = listing.target, (SHIPPED_CASES / SHIPPED_RULES.name, SHIPPED_RULES)
-    rules = [
-        rule for file in files for rule in setup.known_issues(file).recognising(outcome, target, setup.versions(target))
-    ]
+    target = listing.target
+    rules = [rule for it in shipped_issues(setup) for rule in it.recognising(outcome, target, setup.versions(target))]
     if not rules:
         return None
     rule = min(rules, key=lambda rule: (not (op and op in rule.reason), "*" not in rule.case))
