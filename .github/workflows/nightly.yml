@@ -25,7 +25,7 @@ jobs:
       fail-fast: false
       matrix:
         track: [tested, newest]
-        part: [benchmarks, "1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12"]
+        part: [benchmarks, models, "1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12"]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -43,8 +43,12 @@ jobs:
         if: matrix.part == 'benchmarks'
         timeout-minutes: 300
         run: make nightly PARTS=benchmarks DEVICES=cpu ARGS=--require-device RESULTS=part VERDICT=
+      - name: Run the pretrained models
+        if: matrix.part == 'models'
+        timeout-minutes: 300
+        run: make nightly PARTS=cases CASES= SUITES=models SAMPLE= JOBS=1 DEVICES=cpu RESULTS=part VERDICT=
       - name: Run a shard
-        if: matrix.part != 'benchmarks'
+        if: matrix.part != 'benchmarks' && matrix.part != 'models'
         timeout-minutes: 300
         env:
           SHARD: ${{ matrix.part }}/12
@@ -118,16 +122,18 @@ jobs:
   # What CI only samples: whole studies, old releases of IREE, and all cases on every device.
   slow:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    container:
+      # Debian's sources have the packages for arm64 that the emulator needs. The options are as in ci.yml.
+      image: python:3.11-bookworm
+      options: --init --cap-add SYS_ADMIN --security-opt seccomp=unconfined --security-opt apparmor=unconfined
+    timeout-minutes: 180
     steps:
       - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.11"
       - name: Install
         run: |
-          sudo apt-get update -qq
-          sudo apt-get install -y -qq mesa-vulkan-drivers libvulkan1
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
+          apt-get update -qq
+          apt-get install -y -qq mesa-vulkan-drivers libvulkan1 qemu-user openssh-server openssh-client bubblewrap
           make install
       - run: make test-slow ARGS=-q
 
