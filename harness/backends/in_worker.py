@@ -15,7 +15,7 @@ from harness.backends.process.worker import Worker
 from harness.backends.remote.runner import Runner
 from harness.core.artifact import Artifact, Figures
 from harness.core.errors import StageError
-from harness.core.outcome import Stage
+from harness.core.outcome import Kind, Stage
 from harness.core.target import Target
 from harness.core.timing import Stopwatch, steady_seconds
 from harness.core.trial import Arrays
@@ -130,7 +130,8 @@ class WorkerBackend(abc.ABC, Generic[SomeRuntime]):
                 self.host(target).worker.ask(Stage.LOAD, PROBE_LIMITS).probe(target.device.driver, target.index)
             )
         except StageError as error:
-            return replace(target, absence=error.outcome.message.partition("\n")[0])
+            lines = error.outcome.message.splitlines()
+            return replace(target, absence="\n".join(lines if error.outcome.kind is Kind.CONNECTION else lines[:1]))
         return replace(target, description=description, absence=None)
 
     def load(self, artifact: Artifact, target: Target, limits: Limits, parameters: ParameterValues) -> Instance:

@@ -98,6 +98,8 @@ def _advise(arguments: argparse.Namespace, module: ModuleType, sizes: Mapping[st
             raise UsageError(
                 f"{target.name} is absent, so calls cannot be timed ({target.absence}); choose another --device"
             )
+        if target.is_emulated:
+            raise UsageError(f"{target.name} is emulated, so its times are not the chip's; choose another --device")
         record = replace(
             setup.record(sys.argv[1:], partial=["harness advise"]), kind="advice", devices=[target.to_json()]
         )

@@ -101,6 +101,14 @@ def _bisect(trial: Trial, target: Target, settings: Settings, arguments: argpars
     config, trial = target.config, replace(trial, refusal=None)
     if target.device.control:
         raise UsageError(f"bisect tries builds of IREE, which {target.device_name} does not use; choose another device")
+    is_elsewhere = target.present and (target.device.runner or target.is_emulated)
+    if is_elsewhere and not (arguments.flags or arguments.compilers):
+        raise UsageError(
+            f"each release needs its own runtime, and {target.device_name} has only one. "
+            "Bisect your own builds with --compilers, or run this on that machine"
+        )
+    if arguments.metric == "run_seconds" and target.is_emulated:
+        raise UsageError(f"{target.device_name} is emulated, so its times are not the chip's; choose a real device")
     if arguments.metric == "run_seconds" and not (target.present and trial.calls):
         raise UsageError(f"there is no run to time on {target.name}: {target.absence or 'the case has no inputs'}")
     if arguments.flags and not config.flags:

@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _state(target: Target) -> str:
     if not target.present:
-        return f"absent     {target.absence}"
+        return "absent     " + ": ".join(str(target.absence).splitlines())
     compiled_for = f"; compiled for {target.chip}" if target.chip else ""
     return f"available  {target.device.driver}: {target.description}{compiled_for}"
 

@@ -56,6 +56,13 @@ class Unsupported(Exception):
         return StageError(Verdict.SKIPPED, stage, str(self))
 
 
+def reached(outcome: Outcome) -> Outcome:
+    """For a search, which would take a lost connection for a finding. Any other outcome is returned as it is."""
+    if outcome.kind is Kind.CONNECTION:
+        raise UsageError(f"{outcome.message}\nThat says nothing about the program. Run this again once it is back")
+    return outcome
+
+
 def missing_extra(feature: str, package: str, extra: str) -> UsageError:
     return UsageError(f"{feature} needs {package}: install harness with its extra [{extra}], or pip install {package}")
 

@@ -23,6 +23,7 @@ def account_of(run: StoredRun, results: Sequence[Result] | None = None, more_pas
         red=sum(each.is_red for each in results),
         judged=more_passes + sum(each.verdict not in unjudged for each in results),
         absent=[] if only_compiles else absent,
+        lost=sum(each.lost_its_device for each in results),
         gaps=gaps_in(run),
         other_failures=record.other_failures or (),
         exit_status=record.exit_status or 0,

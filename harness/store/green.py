@@ -25,6 +25,7 @@ class Account:
     red: int
     judged: int
     absent: Sequence[str] = ()  # devices on which it was to run
+    lost: int = 0  # results whose device could not be reached
     gaps: Sequence[str] = ()
     other_failures: Sequence[str] = ()
     exit_status: int = 0
@@ -39,6 +40,8 @@ def objections(account: Account) -> list[Objection]:
         found.append(Objection(Objected.OTHER_FAILURE, text))
     for name in account.absent:
         found.append(Objection(Objected.NOT_RUN, f"{name} is absent; to only compile for it, pass --compile-only"))
+    if account.lost:
+        found.append(Objection(Objected.NOT_RUN, f"{account.lost:,} case(s) lost the connection to their device"))
     if not (account.judged or account.absent or account.may_be_empty):
         found.append(Objection(Objected.NOT_RUN, "nothing was judged: no program both ran and could be checked"))
     if account.exit_status and not found:

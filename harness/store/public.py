@@ -110,6 +110,8 @@ def _facts(run: StoredRun, scrub: Scrub) -> dict[str, Any]:
     stored = run.record.to_json()
     facts = {name: stored[name] for name in _FACTS if name in stored}
     facts |= {name: scrub(stored[name]) for name in _FACTS_WITH_PATHS if name in stored}
+    for device in facts.get("devices", ()):  # the rest is in a runner's own words, which may name its host
+        device["absence"] = device.get("absence") and device["absence"].partition("\n")[0]
     if run.machine:
         machine_id = run.machine.get("id") or hashlib.sha256(run.machine_id.encode()).hexdigest()[:12]
         facts["machine"] = {"id": machine_id, **{name: run.machine[name] for name in _MACHINE if name in run.machine}}

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from harness.backends.process.child import Child, Limits
+from harness.backends.process.child import Child, Exit, Limits
 from harness.backends.remote.frames import Frame, Garbled, framed, next_frame
 from harness.core.errors import StageError
 from harness.core.outcome import Stage
@@ -49,6 +49,7 @@ class Connection:
         self._program, self._python = Path(runner[0]).name, python
         self._frames: queue.SimpleQueue[tuple[Frame, bytes] | None] = queue.SimpleQueue()
         self._sending = threading.Lock()
+        self._has_greeted = False
         self._ending: BaseException | None = None
         self._lost: Lost | None = None
         self._channel, theirs = socket.socketpair()
@@ -68,6 +69,7 @@ class Connection:
     def _start_agent(self, program: bytes) -> None:
         self._channel.sendall(_FIRST_LINE.format(greeting=_GREETING.hex(), size=len(program)).encode())
         version, has_terminal = json.loads(self._greeting())
+        self._has_greeted = True
         if has_terminal:
             raise Lost("the runner gives Python a terminal, which alters binary data; leave out its -t")
         if version < _OLDEST_PYTHON:
@@ -143,14 +145,18 @@ class Connection:
         elif isinstance(error, Garbled):
             reason = "something else there writes to the runner's output, such as a job that a login script starts"
         else:
-            reason = f"{self._program} {self._exit(5) or 'closed its pipe'}"
+            ending = self._exit(5)
+            reason = f"{self._program} {ending or 'closed its pipe'}"
+            if ending and not (ending.status or self._has_greeted):
+                reason += " before Python had read its input. A runner must pass that on, as docker's -i does"
+        # What the runner itself says may name the host, and only a message's first line is published.
         log = self._child.output().replace(">>> ", "").strip()
-        return Lost(": ".join([reason, *log.splitlines()[-1:]]), log)
+        return Lost("\n".join([reason, *log.splitlines()[-1:]]), log)
 
-    def _exit(self, seconds: float) -> str:
+    def _exit(self, seconds: float) -> Exit | None:
         with contextlib.suppress(StageError):
-            return str(self._child.wait(Stage.LOAD, Limits(seconds)))
-        return ""
+            return self._child.wait(Stage.LOAD, Limits(seconds))
+        return None
 
     def close(self) -> None:
         """The agent ends its worker when its input ends. Killing the runner at once might not tell it so."""

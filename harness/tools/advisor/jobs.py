@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from harness.core.errors import reached
 from harness.core.outcome import Verdict
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
@@ -55,7 +56,7 @@ class Job:
         assert self._trial
         checked = [(length, call) for length, calls in self.calls().items() for call in calls]
         trial = replace(self._trial, calls=tuple(replace(call, sizes={"length": n}) for n, call in checked))
-        outcome = engine.judge(trial, target, Stopwatch(whole=True, counts=True))
+        outcome = reached(engine.judge(trial, target, Stopwatch(whole=True, counts=True)))
         if outcome.verdict is not Verdict.PASS or not outcome.artifact:
             self.problem = f"{outcome.verdict} at {outcome.stage}: {'; '.join(outcome.message.splitlines()[:2])[:300]}"
             return

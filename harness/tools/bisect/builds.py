@@ -17,7 +17,7 @@ from harness.backends.iree.releases import compiler_in, install_release
 from harness.backends.process.child import run_tool
 from harness.core.artifact import Artifact
 from harness.core.config import Config
-from harness.core.errors import StageError, UsageError
+from harness.core.errors import StageError, UsageError, reached
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
@@ -58,7 +58,7 @@ class Attempt:
 
     def outcome(self) -> Outcome:
         """Raises Untestable."""
-        outcome = self._engine.judge(self._trial, self._target)
+        outcome = reached(self._engine.judge(self._trial, self._target))
         if outcome.stage is Stage.REFERENCE or outcome.verdict is Verdict.SKIPPED:
             raise Untestable(outcome.message)
         if outcome.verdict.is_failure:
@@ -75,7 +75,7 @@ class Attempt:
         if outcome.stage in (Stage.LOAD, Stage.RUN) and (found := _OUR_MISUSE.search(outcome.log)):
             raise Untestable(f"its runtime has another Python interface: {found[0]}")
         if self._build.release or outcome.stage is Stage.LOAD:
-            control = self._engine.judge(_CONTROL, self._target)
+            control = reached(self._engine.judge(_CONTROL, self._target))
             if control.verdict.is_failure:
                 raise Untestable(f"it fails on a single addition too: {control.message}")
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from harness.core.atomic import write_atomically, write_folder
 from harness.core.declaration import DECLARATIONS
+from harness.core.errors import reached
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.run.engine import Engine
@@ -86,7 +87,8 @@ class Fuzzer:
             for position, (number, program) in enumerate(batch):
                 upcoming = subjects[position + 1 :]
                 outcomes = [
-                    self._engine.judge_subject(subjects[position], target, upcoming) for target in self._targets
+                    reached(self._engine.judge_subject(subjects[position], target, upcoming))
+                    for target in self._targets
                 ]
                 self.counts["programs"] += 1
                 for target, outcome in zip(self._targets, outcomes, strict=True):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from harness.backends.base import RecordsDispatches
 from harness.backends.turns import turn_on
 from harness.core.config import Config
-from harness.core.errors import StageError
+from harness.core.errors import StageError, reached
 from harness.core.outcome import Finding, Kind, Outcome, Stage, Verdict, failure_with
 from harness.core.target import Target
 from harness.core.timeline import shared_out
@@ -93,7 +93,7 @@ class Workload:
         times = []
         for member, built in candidate.built.items():
             trial = self._in_time(member)
-            outcome = self.engine.judge(trial, candidate.target, STOPWATCH, built)
+            outcome = reached(self.engine.judge(trial, candidate.target, STOPWATCH, built))
             self._check(member, trial, candidate.target, outcome)
             own = [figures["run_seconds"] for figures in outcome.timings.values()]
             candidate.seconds.setdefault(member, []).append(sum(own))
@@ -105,7 +105,7 @@ class Workload:
         for member in self.members:
             if member.has_pieces or not member.is_timed:
                 trial, target = self._in_time(member), candidate.target
-                outcome = self.engine.judge(trial, target, built=candidate.built.get(member))
+                outcome = reached(self.engine.judge(trial, target, built=candidate.built.get(member)))
                 outcome = self.engine.with_pieces(trial, target, outcome) if member.has_pieces else outcome
                 self._check(member, trial, target, outcome)
 

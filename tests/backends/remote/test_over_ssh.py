@@ -17,6 +17,10 @@ import psutil
 import pytest
 
 from harness.core.machine import this_architecture
+from harness.store.accounts import account_of
+from harness.store.green import faults_besides_results
+from harness.store.public import write_public_copy
+from harness.store.stored import read_run
 
 LIBRARIES = ("numpy", "numpy.libs", "ml_dtypes", "iree/runtime", "iree/_runtime", "iree/_runtime_libs")
 CASES = """
@@ -144,6 +148,18 @@ def test_a_cut_connection_and_a_full_disk_cost_one_case_each_and_nothing_excuses
     assert not any(flag.endswith("=host") for flag in device["flags"])
     assert not any("127.0.0.1" in file.read_text() for file in run.folder.glob("*.json")), "the runner is not stored"
     assert not server.leftovers()
+    assert "2 case(s) lost the connection to their device" in faults_besides_results(account_of(read_run(run.folder)))
+
+
+def test_a_board_that_is_off_is_red_and_its_name_is_not_published(project):
+    runner = ["sh", "-c", "echo 'ssh: connect to host secret-lab port 22: No route to host' >&2; exit 255"]
+    project.write("pyproject.toml", f"[tool.harness.devices.board]\nrunner = {json.dumps(runner)}")
+    project.cases('double = case(f32["4"])(lambda x: x * 2)')
+    run = project.pytest("cases", "--device", "board")
+    assert (run.status, run.verdicts) == (1, {"double[board]": "compiled"})
+    assert "secret-lab port 22: No route to host" in run.output
+    write_public_copy(read_run(run.folder), project.root / "public")
+    assert not any("secret-lab" in file.read_text() for file in (project.root / "public").iterdir())
 
 
 def test_a_runtime_of_another_release_is_named(server, project):

@@ -133,7 +133,7 @@ def test_a_device_is_waited_for_while_it_reboots_and_then_given_up(far, monkeypa
     switch_off()
     before = len(logins.read_text())
     messages = {failure(ask(worker).pids).message for _ in range(50)}
-    assert messages == {"cannot connect to the device: sh exited with status 255: no route to host"}
+    assert messages == {"cannot connect to the device: sh exited with status 255\nno route to host"}
     assert len(logins.read_text()) - before < 25
 
 
@@ -171,6 +171,7 @@ def test_a_disk_that_refuses_a_file_costs_that_load_and_keeps_nothing(far):
     ("how", "words"),
     [
         ({"command": ["no-such-runner"]}, "cannot start no-such-runner"),
+        ({"before": "exec < /dev/null"}, "as docker's -i does"),
         ({"python": "python0"}, "python0: not found"),
         ({"before": 'set -- "$1" -S "$2" "$3"'}, "No module named 'numpy'). Install iree-base-runtime"),
         ({"command": [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]}, "leave out its -t"),
