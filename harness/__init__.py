@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # fmt: off
 __all__ = [  # noqa: RUF022  (by subject)
-    "case", "scenario", "lazy", "weights", "named_constant",
+    "case", "scenario", "kept", "lazy", "weights", "named_constant",
     "export", "load", "Shipped", "DeviceArray", "Module", "Executable", "load_results", "UsageError", "StageError",
     "Program", "IREE", "like", "kernel", "store_global",
     "Spec", "f16", "bf16", "f32", "f64", "c64", "c128", "bool_",
@@ -18,6 +18,7 @@ __all__ = [  # noqa: RUF022  (by subject)
 
 if TYPE_CHECKING:
     from harness import plots as plots
+    from harness.api.kept import kept
     from harness.api.library import Executable, Module, export
     from harness.api.program import IREE, Program
     from harness.core.case import lazy
@@ -64,6 +65,7 @@ else:
     # Every pytest run imports this package, so names load on first use: most runs never need JAX.
     # A type checker must not see this, or it would take any name for a valid one.
     _HOMES = {
+        "api.kept": ("kept",),
         "api.library": ("Executable", "Module", "export"),
         "api.program": ("IREE", "Program"),
         "core.case": ("lazy",),

@@ -19,16 +19,23 @@ from harness.core.errors import UsageError, refusing_deep_trees
 from harness.core.target import Target, parse_devices
 from harness.core.trial import Trial
 from harness.ir import constants, forms, platforms
+from harness.ir.donation import paired_results
 from harness.ir.interface import Interface
-from harness.ir.parameters import declared, extract
+from harness.ir.parameters import declared, declared_weights, extract, with_weights
 from harness.run.parameters import Parameters
 from harness.run.session import Session
 from harness.run.settings import DEFAULT_TIMEOUT
 from harness.run.workarounds import as_compiled
 from harness.sources.tracing import export as exporting
 from harness.sources.tracing.naming import leaves_by_name
-from harness.sources.tracing.results import restored
-from harness.sources.tracing.skeleton import Parts, Skeleton, without_key_type
+from harness.sources.tracing.results import is_plain, restored
+from harness.sources.tracing.skeleton import (
+    Parts,
+    Skeleton,
+    weight_parameters,
+    with_places_for_weights,
+    without_key_type,
+)
 from harness.sources.tracing.user_jit import bind_as_jitted
 from harness.store.array_files import file_errors, save_archive
 from harness.store.ownership import Written, replacing_own
@@ -58,13 +65,13 @@ def export(
     Args:
         function: The function, with or without `jax.jit`.
         *arguments: One for each parameter that arrives at run time: a spec, an array, a number or a pytree of them. A
-            named size, as in `f32["n,3"]`, is left open.
+            named size, as in `f32["n,3"]`, is left open. One from `weights` becomes the module's parameters.
         constraints: What the named sizes must satisfy, as in `"n >= 2"`. If the function has a parameter of this name,
             it is that parameter's static value.
         **static: The values of the parameters that are fixed while tracing.
 
     Returns:
-        The module. Once compiled, it takes and returns the same pytrees as the function.
+        The module. Once compiled, it takes and returns the same pytrees as the function, but for the weights.
 
     Raises:
         UsageError: If the arguments do not fit the function, or JAX needs the value of one that is not static.
@@ -73,7 +80,15 @@ def export(
         static, constraints = {**static, "constraints": constraints}, ()
     binding = bind_as_jitted(function, arguments, static)
     exported = exporting.export(binding, exporting.symbolic_sizes(binding.size_names, as_tuple(constraints), {}))
-    return Module(exported.text, _Calling(out_tree=exported.out_tree, skeleton=binding.skeleton), _plain=exported.plain)
+    calling, binding = _Calling(out_tree=exported.out_tree, skeleton=binding.skeleton), exported.binding
+    if not binding.weights:
+        return Module(exported.text, calling, _plain=exported.plain)
+    text, read = with_weights(exported.text, binding.weights)
+    values = {name: leaf for i, name in read.items() if isinstance(leaf := binding.leaves[i], np.ndarray)}
+    calling = replace(calling, unused=frozenset(binding.weights.values()) - set(read.values()))
+    return Module(
+        text, calling, _plain=exported.plain and with_weights(exported.plain, binding.weights)[0], _weights=values
+    )
 
 
 @dataclass(frozen=True)
@@ -85,6 +100,7 @@ class _Calling:
     convention: forms.Convention | None = None
     leading: tuple[int, ...] = ()  # what comes before the arguments
     skeleton: Skeleton | None = None  # in place of in_tree, for our own export
+    unused: frozenset[str] = frozenset()  # the weights that the module does not read
 
     @classmethod
     def of(cls, provenance: forms.Provenance) -> Self:
@@ -102,7 +118,7 @@ class _Calling:
     def split(self, arguments: tuple[Any, ...], count: int) -> Parts:
         if self.skeleton is None:
             return Parts(list(map(without_key_type, self._flatten(arguments, count))))
-        self.skeleton.take(arguments, "", parts := Parts())
+        self.skeleton.take(with_places_for_weights(self.skeleton, arguments), "", parts := Parts())
         return parts
 
     def _flatten(self, arguments: tuple[Any, ...], count: int) -> list[Any]:
@@ -146,6 +162,7 @@ class Module:
     rewrites: tuple[str, ...] = ()
     _flags: tuple[str, ...] = ()  # what the rewrites need the compiler to be told
     _file: Path | None = field(default=None, repr=False, compare=False)  # that it was loaded from
+    _weights: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -287,6 +304,7 @@ class Module:
         compiler: str | Path | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         cache: bool = True,
+        resident: bool | None = None,
     ) -> "Executable":
         """Compiles the module for a device, or takes the same compile from the cache.
 
@@ -295,11 +313,14 @@ class Module:
             config: A config's name, such as `O2+workarounds`. With none, what IREE is known to get wrong is rewritten.
                 `"default"` gives IREE as it is.
             parameters: True makes the named constants parameters, which `Executable.swap` replaces with no new
-                compile. The path of a file does so too, and gives their first values.
+                compile. The path of a file does so too, and gives their first values. For a module with
+                `weights`, the file holds those.
             flags: More flags for the compiler.
             compiler: The path of your own `iree-compile`.
             timeout: The seconds that the compile, and each call, may take.
             cache: Whether the compile is looked for and kept in the cache that pytest runs use too.
+            resident: Which results stay on an IREE device, as a `DeviceArray`: all if True, and none if False. By
+                default, a module with `weights` keeps those that take the place of a donated argument.
 
         Returns:
             The compiled module, which is called like the function.
@@ -308,8 +329,11 @@ class Module:
             StageError: If the compiler refuses the module, crashes or hangs.
             UsageError: If a name or a flag is unknown, or a parameter has no value.
         """
-        text, values = _extracted(self.text) if parameters and not declared(self.text) else (self.text, {})
-        given = Parameters(declared(text), values)
+        weights = declared_weights(self.text)
+        wants_constants = parameters is True if weights else bool(parameters)
+        extracts = wants_constants and declared(self.text).keys() <= weights
+        text, values = (extract if weights else _extracted)(self.text) if extracts else (self.text, {})
+        given = Parameters(declared(text), {**self._weights, **values}, weights)
         if not isinstance(parameters, bool):
             given = given.with_file(Path(parameters))
         given.check_complete()
@@ -319,7 +343,11 @@ class Module:
         session = Session(
             self._compilable(text), device, config, flags, compiler, timeout, cache, parameters=given, plain_text=plain
         )
-        return Executable(session, interface, self._calling)
+        # A variable or a key is put together again by JAX, which takes only its own arrays and NumPy's.
+        staying = (
+            range(len(interface.outputs)) if resident else paired_results(text) * (resident is None and bool(weights))
+        )
+        return Executable(session, interface, self._calling, staying if is_plain(self._calling.out_tree) else ())
 
 
 def form_by_name(path: str | Path) -> str:
@@ -356,35 +384,43 @@ class Executable:
         flags: All that the compiler was told.
     """
 
-    def __init__(self, session: Session, interface: Interface, calling: _Calling) -> None:
+    def __init__(self, session: Session, interface: Interface, calling: _Calling, staying: Sequence[int] = ()) -> None:
         built = session.built
         self.artifact, self.rewrites, self.flags = built.artifact.binary, built.rewrites, built.flags
         self._session, self._interface, self._calling = session, interface, calling
+        self._staying = staying
 
     def __call__(self, *arguments: object) -> Any:
         """Runs the module on its device.
 
         Args:
-            *arguments: As the function takes them, but for the static ones. An array must have the dtype that the
-                module was exported with. Python numbers and lists are converted.
+            *arguments: As the function takes them, but for the static ones and the weights. An array must have the
+                dtype that the module was exported with. Python numbers and lists are converted.
 
         Returns:
-            The function's results, as NumPy arrays.
+            The function's results, as NumPy arrays. `Module.compile` says which of them stay on the device.
 
         Raises:
             UsageError: If an argument has the wrong shape, dtype or structure, or breaks a constraint.
             StageError: If the device is absent, or the runtime fails, crashes or hangs.
         """
         parts = self._calling.split(arguments, len(self._interface.inputs))
-        outputs = self._session.call("main", self._interface.accept(parts.leaves, parts.paths), self._interface.outputs)
+        held = {i: each for i, each in enumerate(parts.leaves) if self._session.holds(each)}
+        # Only the shape and the dtype of a resident array are checked, so it need not be read.
+        stand_ins = {i: np.broadcast_to(np.zeros((), each.dtype), each.shape) for i, each in held.items()}
+        arrays = self._interface.accept([stand_ins.get(*each) for each in enumerate(parts.leaves)], parts.paths)
+        inputs = [held.get(*each) for each in enumerate(arrays)]
+        outputs = self._session.call("main", inputs, self._interface.outputs, self._staying)
         return restored(self._calling.unflatten(outputs), parts.variables)
 
-    def swap(self, values: Mapping[str, object] | str | Path | None = None, /, **named: object) -> None:
+    def swap(self, values: Any = None, /, **named: object) -> None:
         """Gives parameters other values, with no new compile. Those that are not given stay as they are.
 
         Args:
             values: The new values by name, or the path of an `.irpa`, `.safetensors` or `.npz` file that holds them.
-            **named: More new values. Each must have its constant's shape, and fit its dtype without loss.
+                For a module with `weights`, it is whatever `weights` takes. A file must hold them all.
+            **named: More new values. Each must have its constant's shape, and fit its dtype without loss. The name of
+                a parameter that was given `weights` sets those.
 
         Raises:
             UsageError: If it was compiled without `parameters`, or a value does not fit. Nothing is changed then.
@@ -392,8 +428,13 @@ class Executable:
         parameters = self._session.parameters
         if not parameters.declared:
             raise UsageError("the constants were compiled in; to swap them, compile with parameters=True")
+        scopes, called, unused = parameters.scopes, weight_parameters(self._calling.skeleton), self._calling.unused
         if isinstance(values, str | os.PathLike):
             parameters, values = parameters.with_file(Path(values)), None
+        elif values is not None and len(scopes) == 1:
+            parameters, values = parameters.with_weights(scopes[0], values, "".join(called), unused), None
+        for name in [name for name in named if scopes and name in (*scopes, *called)]:
+            parameters = parameters.with_weights(name if name in scopes else scopes[0], named.pop(name), name, unused)
         self._session.load(parameters.with_values(_by_name(values, named)))
 
     def close(self) -> None:

@@ -12,13 +12,15 @@ import numpy as np
 from harness.api.library import OVERWRITE
 from harness.core.errors import UsageError, unknown_name
 from harness.ir import mlir
+from harness.ir.parameters import declared
+from harness.run.parameters import Parameters
 from harness.run.session import Session
 from harness.run.settings import DEFAULT_TIMEOUT
-from harness.sources.program import declaring, layout, tracing
+from harness.sources.program import declaring, layout, state, tracing
 from harness.sources.program.declaring import ProgramError
 from harness.sources.program.instances import CLASS_INFO, INFO, ClassInfo, InstanceInfo, class_info_of, instance_of
 from harness.sources.program.traced import Method, Traced
-from harness.store.array_files import file_errors
+from harness.store.array_files import file_errors, read_arrays, save_arrays
 from harness.store.ownership import Written, replacing_own
 
 _BACKENDS = {"llvm-cpu": "cpu", "vulkan-spirv": "vulkan", "rocm": "hip", "metal-spirv": "metal"}
@@ -28,7 +30,12 @@ SomeProgram = TypeVar("SomeProgram", bound="Program")
 
 class _OnDevice:
     def __init__(self, traced: Traced, *options: Any) -> None:
-        self.session = Session(traced.text, *options, stateful=True)
+        text = traced.with_parameters(traced.with_accessors())
+        needed, values = declared(text), {str(slot.weight): slot.initial for slot in traced.weights.values()}
+        parameters = Parameters(
+            needed, {name: each for name in needed if (each := values[name]) is not None}, list(needed)
+        )
+        self.session = Session(text, *options, parameters=parameters, stateful=True)
         built = self.session.built
         self.compiled_artifact = CompiledArtifact(built.artifact.binary, built.rewrites, built.flags)
         self._shapes, self._lock = traced.initial_state(), threading.Lock()
@@ -39,6 +46,21 @@ class _OnDevice:
             outputs = self.session.call(method.name, inputs, method.results)
             self._shapes.update(method.stored_shapes(shapes))
         return outputs
+
+    def has_value(self, slot: layout.Slot) -> bool:
+        return slot in self._shapes
+
+    def get(self, group: state.Group) -> list[np.ndarray]:
+        with self._lock:
+            return self.session.call(group.getter, [], [slot.declared for slot in group.slots])
+
+    def set(self, group: state.Group, arrays: Sequence[np.ndarray]) -> None:
+        with self._lock:
+            self.session.call(group.setter, arrays, [])
+            self._shapes.update(
+                (slot, jax.ShapeDtypeStruct(each.shape, each.dtype))
+                for slot, each in zip(group.slots, arrays, strict=True)
+            )
 
 
 @dataclass(frozen=True)
@@ -147,6 +169,57 @@ class Program:
         return Program.get_info(program).compiled_artifact
 
     @staticmethod
+    def get_state(program: "Program") -> dict[str, np.ndarray]:
+        """Returns every global that a method stores to, under a name such as `model.norm.mean`.
+
+        Args:
+            program: An instance. A random key is given as its data.
+        """
+        return state.get_state(*_holder_of(program))
+
+    @staticmethod
+    def set_state(program: "Program", values: Mapping[str, object]) -> None:
+        """Gives the state new values. Names that are not given stay as they are.
+
+        Args:
+            program: An instance.
+            values: By the names that `get_state` gives.
+
+        Raises:
+            UsageError: If a name is unknown, or a value has another shape or dtype. Nothing is changed then.
+        """
+        state.set_state(*_holder_of(program), values)
+
+    @staticmethod
+    def save_state(program: "Program", path: str | Path, *, overwrite: bool = False) -> None:
+        """Writes what `get_state` gives to a file.
+
+        Args:
+            program: An instance.
+            path: A `.safetensors`, `.npz` or `.irpa` file.
+            overwrite: Whether to replace a file that came from elsewhere, which may hold trained weights.
+
+        Raises:
+            UsageError: If the file cannot be written, or its format lacks one of the dtypes.
+        """
+        save_arrays(Path(path), Program.get_state(program), Written.STATE, None if overwrite else OVERWRITE)
+
+    @staticmethod
+    def load_state(program: "Program", path: str | Path) -> None:
+        """Sets the whole state from a file, as `save_state` writes one.
+
+        Args:
+            program: An instance, on any device.
+            path: A `.safetensors`, `.npz` or `.irpa` file.
+
+        Raises:
+            UsageError: If a name is missing or unknown, or a value does not fit. Nothing is changed then.
+        """
+        holder, arrays = _holder_of(program), read_arrays(Path(path))
+        with file_errors("use", path):
+            state.set_state(*holder, arrays, is_whole=True)
+
+    @staticmethod
     def compile(
         program: type[SomeProgram] | SomeProgram,
         device: str = "cpu",
@@ -178,6 +251,15 @@ class Program:
         return instance_of(
             program if isinstance(program, type) else type(program), InstanceInfo(class_info, lambda: runner)
         )
+
+
+def _holder_of(program: Program) -> tuple[state.Holder, Sequence[state.Group]]:
+    if isinstance(program, type) or INFO not in getattr(program, "__dict__", ()):
+        raise ProgramError(
+            f"state belongs to an instance of a Program, outside its methods, and not to {program!r:.60}"
+        )
+    info = vars(program)[INFO]
+    return info.runner, info.class_info.traced.groups
 
 
 def _attribute(program: Program, name: str) -> Any:

@@ -123,6 +123,24 @@ class TakesWeights(Protocol):
 
 
 @runtime_checkable
+class KeepsResults(Protocol):
+    """A result can stay in its worker, under a number, and be an argument of a later call."""
+
+    def call_keeping(
+        self,
+        target: Target,
+        function: str,
+        inputs: Sequence[np.ndarray | int],
+        kept: Sequence[tuple[int, int]],
+        released: Sequence[int],
+        limits: Limits,
+    ) -> list[Any]:
+        """Calls the last instance. `kept` pairs a result's position with its number, and gives only its shape back."""
+
+    def kept_result(self, target: Target, number: int, limits: Limits) -> np.ndarray: ...
+
+
+@runtime_checkable
 class DumpsIr(Protocol):
     """A case's `ir=` can check its phases. Otherwise only the patterns for the export apply."""
 

@@ -27,6 +27,7 @@ COMMANDS = {
     "report": "rebuild the HTML report from the stored runs",
     "publish": "copy the runs and build their site, without weights, inputs, source or the host's name",
     "reduce": "shrink a failure to a minimal module, and write a bug report",
+    "keep": "turn a failure's folder into a permanent case",
     "bisect": "find the IREE release, build or flag at which a case changed",
     "ship": "judge cases, and write the very binaries that passed to a folder, with their weights",
     "bundle": "compile cases here, to be run on a machine that has only the IREE runtime",

@@ -10,7 +10,7 @@ from harness.cli import finding
 from harness.cli.shared_options import tell
 from harness.core.errors import UsageError
 from harness.core.outcome import Outcome
-from harness.core.progress import showing_progress, stage
+from harness.core.progress import stage
 from harness.core.target import Target
 from harness.core.text import safe_file_name
 from harness.plugin.items import BrokenItem, CaseItem
@@ -59,22 +59,21 @@ def _ship(collected: Collected, arguments: argparse.Namespace) -> int:
     target = shipping_target(setup, arguments.cpu)
     refusals = [f"{item.nodeid}: {reason}" for item in collected.items if (reason := _why_unjudged(item))]
     items = [item for item in collected.items if isinstance(item, CaseItem)]
-    with showing_progress(sys.stderr):
-        orders = [] if refusals else _orders(setup, items, target, arguments.buckets)
-        for number, order in enumerate(orders, 1):
-            with stage(title := f"[{number}/{len(orders)}] {order.listing.id}"):
-                outcome, passed = judged(setup, order)
-            tell(f"{title}  {outcome.verdict}{', weak' * outcome.weak}")
-            shipment += [passed] if passed and order.is_shipped else []
-            failures += [(order, outcome)] if outcome.verdict.is_failure else []
-            refusals += [] if passed else [f"{order.listing.id}: {objection(order, outcome)}"]
-        if failures:
-            _record(setup, failures, arguments)
-        if refusals:
-            stays = f". {arguments.output} is as it was" * arguments.output.exists()
-            print(f"harness ship: nothing was shipped{stays}", *refusals, sep="\n  ", file=sys.stderr)
-            return 1
-        manifest = write_shipment(setup, shipment, arguments.output)
+    orders = [] if refusals else _orders(setup, items, target, arguments.buckets)
+    for number, order in enumerate(orders, 1):
+        with stage(title := f"[{number}/{len(orders)}] {order.listing.id}"):
+            outcome, passed = judged(setup, order)
+        tell(f"{title}  {outcome.verdict}{', weak' * outcome.weak}")
+        shipment += [passed] if passed and order.is_shipped else []
+        failures += [(order, outcome)] if outcome.verdict.is_failure else []
+        refusals += [] if passed else [f"{order.listing.id}: {objection(order, outcome)}"]
+    if failures:
+        _record(setup, failures, arguments)
+    if refusals:
+        stays = f". {arguments.output} is as it was" * arguments.output.exists()
+        print(f"harness ship: nothing was shipped{stays}", *refusals, sep="\n  ", file=sys.stderr)
+        return 1
+    manifest = write_shipment(setup, shipment, arguments.output)
     tell("\n".join(_summary(manifest, arguments.output)))
     return 0
 
@@ -116,7 +115,7 @@ def _record(setup: Setup, failures: Sequence[tuple[Order, Outcome]], arguments: 
     writer = RunWriter(run_folder(arguments.results, new_run_id()), replace(record, devices=devices))
     writer.plan(order.listing.id for order, _ in failures)
     for order, outcome in failures:
-        with stage(f"explaining the failure of {order.name}"):
+        with stage(order.name):
             result, files = recorded(setup, order.listing, outcome)
         assert result.failure
         writer.write_files(result.failure, files)

@@ -3,7 +3,7 @@
 import itertools
 import numbers
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,19 @@ from harness.core.trial import Pattern, Refusal
 from harness.core.variant import Variant, value_labels
 
 Axes = Mapping[str, tuple[Any, ...]]
+Together = Sequence[Mapping[str, int]]  # the only combinations of some sizes
+
+
+def choices_of(axes: Axes, together: Sequence[Together]) -> list[list[dict[str, int]]]:
+    """What can be chosen independently. A choice gives the position of the value of one name, or of several."""
+    groups = {name: rows for rows in together if rows[0].keys() <= axes.keys() for name in rows[0]}
+    choices = []
+    for name, values in axes.items():
+        if name not in groups:
+            choices.append([{name: position} for position in range(len(values))])
+        elif name == next(iter(groups[name][0])):
+            choices.append([{each: axes[each].index(size) for each, size in row.items()} for row in groups[name]])
+    return choices
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,8 @@ class Case:
     piecewise: bool = False
     artifact: Path | None = None  # a binary to check, in place of a compile
     nan: bool | tuple[str, ...] | None = None  # the outputs that are meant to be all NaN; None: not a user's case
+    together: Sequence[Together] = ()
+    inputs: Callable[..., Any] | None = None
 
     @property
     def named_devices(self) -> tuple[str, ...]:
@@ -62,22 +77,27 @@ class Case:
     def variants(self) -> list[Variant]:
         """One for each compile."""
         groups = {"sizes": self.sizes, "static": self.static, "substitute": self.substitute}
+        labels = {(group, name): value_labels(name, each) for group in groups for name, each in groups[group].items()}
         axes = [
-            [(group, name, value, label) for value, label in zip(values, value_labels(name, values), strict=True)]
+            [
+                [(group, name, members[name][at], labels[group, name][at]) for name, at in each.items()]
+                for each in choices
+            ]
             for group, members in groups.items()
-            for name, values in members.items()
+            for choices in choices_of(members, self.together if group == "sizes" else ())
         ]
         return [
             Variant(
                 "-".join(label for *_, label in choice),
                 **{group: {name: value for of, name, value, _ in choice if of == group} for group in groups},
             )
-            for choice in itertools.product(*axes)
+            for choice in (list(itertools.chain(*parts)) for parts in itertools.product(*axes))
         ]
 
     def dynamic_sizes(self) -> list[dict[str, int]]:
         """Every combination at which one artifact is run."""
-        return [dict(zip(self.dynamic, sizes, strict=True)) for sizes in itertools.product(*self.dynamic.values())]
+        combinations = itertools.product(*choices_of(self.dynamic, self.together))
+        return [{name: self.dynamic[name][at] for each in parts for name, at in each.items()} for parts in combinations]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

@@ -27,6 +27,7 @@ class Failure:
     outcome: Outcome
     trial: Trial
     source: str = ""
+    shapes: Sequence[tuple[int, ...]] = ()  # of its first call's inputs, also where no call is kept
 
 
 @dataclass(frozen=True)

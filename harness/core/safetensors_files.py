@@ -1,4 +1,4 @@
-"""Maps a safetensors file. The library would copy each array, and lacks the types that ml_dtypes adds."""
+"""Maps and writes safetensors files. The library copies each array, and a host with only the runtime lacks it."""
 
 import json
 import math
@@ -11,6 +11,7 @@ import numpy as np
 
 from harness.core import dtypes
 from harness.core.errors import UsageError
+from harness.core.packing import packed
 
 _NAMES = {
     **{name: name.lower() for name in ("BOOL", "F16", "BF16", "F32", "F64", "C64")},
@@ -36,9 +37,26 @@ def safetensors_name(dtype: np.dtype) -> str | None:
     return next((name for name, ours in _NAMES.items() if ours == dtypes.short_name(dtype)), None)
 
 
+def as_safetensors(arrays: Mapping[str, np.ndarray]) -> tuple[bytes, dict[str, int]]:
+    """A file's bytes, and where each array starts in it. A type that the format lacks is stored as IREE's bytes."""
+    data, header, end = {name: packed(each) for name, each in arrays.items()}, dict[str, Any](), 0
+    for name, array in arrays.items():
+        dtype, start, end = safetensors_name(array.dtype), end, end + data[name].size
+        header[name] = {
+            "dtype": dtype or "U8",
+            "shape": (array if dtype else data[name]).shape,
+            "data_offsets": [start, end],
+        }
+    text = json.dumps(header).encode()
+    text += b" " * (-(_LENGTH_BYTES + len(text)) % 64)
+    first = len(text).to_bytes(_LENGTH_BYTES, "little") + text
+    starts = {name: len(first) + entry["data_offsets"][0] for name, entry in header.items()}
+    return b"".join([first, *(each.data for each in data.values())]), starts
+
+
 def map_safetensors(path: Path) -> dict[str, np.ndarray]:
     """Read-only views, in the file's order: no value is read until it is used."""
-    import safetensors  # a host with only the runtime lacks it
+    import safetensors
 
     try:
         with safetensors.safe_open(path, "numpy") as checked:

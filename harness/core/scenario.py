@@ -9,3 +9,4 @@ from harness.core.case import Case
 class Scenario:
     program: type
     options: Case  # of the scenario's function, with no arguments
+    stepwise: bool = False

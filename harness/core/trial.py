@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.core.artifact import Artifact
 from harness.core.outcome import Kind, Outcome, Stage, Verdict
-from harness.core.weights import WeightNames
+from harness.core.weights import SCOPE, WeightNames, scoped
 
 EXPORTED = "stablehlo"  # the phase of the module itself
 
@@ -116,7 +116,14 @@ class Trial:
     input_names: tuple[str, ...] = ()  # as the user's function knows them, if it does
     meant_nan: tuple[str, ...] = ()  # the outputs that the case expects to be NaN throughout
     refuses_nan: bool = False  # whether any other such output is red: its inputs were drawn, and could be better
-    weights: WeightNames = field(default_factory=dict)  # the inputs of @main that its binary reads as parameters
+    weights: WeightNames = field(default_factory=dict)  # the inputs of each call that its binary reads as parameters
+    flags: tuple[str, ...] = ()  # that its compile gets before those of the config
+    with_weights: str = field(default="", repr=False)  # of a stored trial: the module that reads them so
+
+    def weights_among(self, inputs: Arrays) -> WeightNames:
+        """For a part of the program, which is given some of the same arrays. Like parts get like names."""
+        own = {id(call.inputs[position]) for call in self.calls for position in self.weights}
+        return {position: scoped(SCOPE, f"input{position}") for position, each in enumerate(inputs) if id(each) in own}
 
 
 def timed_calls(trial: Trial) -> list[int]:

@@ -10,7 +10,7 @@ from jax.extend.mlir.dialects import stablehlo
 from harness.core.weights import WeightNames, scope_and_key, without_weights
 from harness.ir import constants, iree_globals, mlir
 
-_NAME, _TYPE = "harness.parameter", "harness.type"
+_NAME, _TYPE, _WEIGHT = "harness.parameter", "harness.type", "harness.weight"
 
 
 def extract(module_text: str) -> tuple[str, dict[str, np.ndarray]]:
@@ -40,23 +40,25 @@ def declare(symbol: str, name: str, typed: mlir.TensorType, is_scoped: bool = Tr
 
 
 def with_weights(module_text: str, names: WeightNames, locations: bool = False) -> tuple[str, dict[int, str]]:
-    """The module whose @main reads these arguments as parameters, and those of them that it needs."""
+    """The module whose public functions read these arguments as parameters, and those of them that it needs."""
     with mlir.parsed(module_text) as module:
-        functions = mlir.functions(module)
-        main, needed = functions["main"], {}
-        block = mlir.entry_block(main)
-        first = block.operations[0]
-        for position, name in sorted(names.items()):
-            argument = block.arguments[position]
-            typed, symbol = mlir.tensor_type(argument.type), f"harness.weight.{position}"
-            if 0 not in typed.shape and _is_read(argument, functions):
-                needed[position] = name
-                with ir.InsertionPoint(main):
-                    declare(symbol, name, typed)
-            with ir.InsertionPoint(first):
-                value = iree_globals.load(symbol, typed) if position in needed else _zeros(typed)
-            argument.replace_all_uses_with(value)
-        _remove_arguments(main, names)
+        functions, needed = mlir.functions(module), dict[int, str]()
+        entries = list(filter(mlir.is_public, functions.values()))
+        for function in entries:
+            block = mlir.entry_block(function)
+            first = block.operations[0]
+            for position, name in sorted(names.items()):
+                argument = block.arguments[position]
+                typed, symbol = mlir.tensor_type(argument.type), f"{_WEIGHT}.{position}"
+                is_read = 0 not in typed.shape and _is_read(argument, functions)
+                if is_read and position not in needed:
+                    needed[position] = name
+                    with ir.InsertionPoint(entries[0]):
+                        declare(symbol, name, typed)
+                if list(argument.uses):
+                    with ir.InsertionPoint(first):
+                        argument.replace_all_uses_with(iree_globals.load(symbol, typed) if is_read else _zeros(typed))
+            _remove_arguments(function, names)
         return mlir.to_text(module, locations), needed
 
 
@@ -92,6 +94,12 @@ def symbols(module_text: str) -> dict[str, str]:
     with mlir.parsed(module_text) as module:
         members = [each for each in mlir.children(module.operation) if _NAME in each.attributes]
         return {mlir.symbol_name(each): each.attributes[_NAME].value for each in members}
+
+
+def declared_weights(module_text: str) -> set[str]:
+    """Those of its parameters that are weights, and not named constants."""
+    found = symbols(module_text) if _WEIGHT in module_text else {}
+    return {name for symbol, name in found.items() if symbol.startswith(_WEIGHT)}
 
 
 def is_parameter(declaration: Any) -> bool:

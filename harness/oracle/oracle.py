@@ -12,6 +12,7 @@ import numpy as np
 from harness.core import dtypes
 from harness.core.errors import StageError, UsageError
 from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.progress import stage
 from harness.core.trial import Ambiguity, Arrays, Call, Form, Trial
 from harness.oracle.forms import in_form
 from harness.oracle.numerics import Agreement, Bound, compare_outputs, stated_allowance
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from harness.oracle.ambiguity import Moved
 
 Value = TypeVar("Value")
+
+_TITLES = {
+    **dict.fromkeys(("outputs", "module", "bare"), "computing the reference"),
+    "bounds": "measuring the tolerance",
+    "moved": "looking for other right answers",
+}
 
 
 class Oracle:
@@ -195,7 +202,8 @@ class Oracle:
         answers = self._answers.setdefault(owner, {})
         if question not in answers:
             try:
-                answers[question] = answer()
+                with stage(_TITLES.get(question, "asking a second witness")):
+                    answers[question] = answer()
             except StageError as error:
                 answers[question] = error.outcome
         if isinstance(answers[question], Outcome):

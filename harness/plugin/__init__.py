@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from harness.plugin import benchmarks, collection, options, selection, sparing_gpu, startup, suites, transport
+from harness.plugin import benchmarks, collection, options, progress, selection, sparing_gpu, startup, suites, transport
 from harness.plugin.ending import Ending
 from harness.plugin.recording import Recorder
 from harness.plugin.state import STATE, RunState
@@ -33,6 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(collection, "harness-collection")
     config.pluginmanager.register(transport, "harness-transport")
     config.pluginmanager.register(selection, "harness-selection")
+    config.pluginmanager.register(progress, "harness-progress")
     if config.option.harness_suite:
         config.pluginmanager.register(suites, "harness-suites")
     if state.shadow_mode:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import pytest
 
 from harness.core.errors import UsageError
+from harness.core.progress import showing_progress
 from harness.plugin.items import BrokenItem, CaseItem
 from harness.plugin.state import STATE
 from harness.run.options import Options, destination
@@ -97,7 +98,11 @@ class _InPlaceOfRunning:
         items = [item for item in session.items if isinstance(item, CaseItem | BrokenItem)]
         collected = Collected(session.config.stash[STATE].setup, items, self._modules, self.unimportable)
         try:
-            with contextlib.redirect_stdout(self._streams[0]), contextlib.redirect_stderr(self._streams[1]):
+            with (
+                contextlib.redirect_stdout(self._streams[0]),
+                contextlib.redirect_stderr(self._streams[1]),
+                showing_progress(sys.stderr),
+            ):
                 self.done.append(self._work(collected))
         except BaseException as error:  # pytest would report it as a fault of its own
             self.error = error

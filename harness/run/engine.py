@@ -13,6 +13,7 @@ from harness.backends.turns import turn_on
 from harness.core.artifact import Artifact, Profile
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.progress import stage
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
 from harness.core.trial import EXPORTED, Arrays, Trial
@@ -62,7 +63,8 @@ class Engine:
         module = (located and given.located) or given.module
         phases = {each.phase for each in patterns_for(trial, target, self.backends.of(target))} - {EXPORTED}
         try:
-            artifact = trial.artifact or self._builder.artifact(module, compiled.target, limits, phases, stopwatch)
+            with stage(f"compiling for {target.name}"):
+                artifact = trial.artifact or self._builder.artifact(module, compiled.target, limits, phases, stopwatch)
         except StageError as error:
             raise StageError.of(replace(error.outcome, rewrites=compiled.rewrites)) from None
         return self._built(compiled, artifact)
@@ -158,7 +160,8 @@ class Engine:
         """The outcome of the whole program, with what checking it piece by piece adds."""
         from harness.run.piecewise import with_pieces  # imports JAX
 
-        return with_pieces(lambda pieces: self.judge_all(pieces, target), self.oracle, trial, whole)
+        with stage("checking piece by piece"):
+            return with_pieces(lambda pieces: self.judge_all(pieces, target), self.oracle, trial, whole)
 
     def outputs(self, trial: Trial, target: Target) -> Arrays:
         """What the trial's only call gives on the target. Nothing is judged. Raises StageError."""

@@ -8,6 +8,8 @@ from harness.backends.turns import turn_on
 from harness.core.artifact import Figures
 from harness.core.errors import StageError
 from harness.core.outcome import Kind, Outcome, Stage, Verdict, failure_with, joined
+from harness.core.progress import stage
+from harness.core.size_limits import is_huge
 from harness.core.target import Target
 from harness.core.timing import Stopwatch, steady_seconds
 from harness.core.trial import Call, Trial, timed_calls
@@ -73,7 +75,10 @@ class Execution:
         if not trial.calls:
             return Outcome(Verdict.COMPILED, Stage.COMPILE, "there are no expected values to check a run against")
         # First, so that a program which is at fault itself, as one that never ends, is not laid on the backend.
-        elements = sum(value.size for call in trial.calls for value in self._oracle.expected(trial, call))
+        elements = 0
+        for number, call in enumerate(trial.calls):
+            with stage(_title(trial, number)):
+                elements += sum(value.size for value in self._oracle.expected(trial, call))
         self._instance, self._evidence = None, []
         outcomes = self._calls(built, to_the_end)
         if any(each.verdict.is_failure and not each.has_no_wrong_result for each in outcomes):
@@ -101,7 +106,8 @@ class Execution:
         outcomes: list[Outcome] = []
         is_suspect, timeouts = False, 0
         for number, call in enumerate(self._trial.calls):
-            outcome = self._call(built, call)
+            with stage(_title(self._trial, number)):
+                outcome = self._call(built, call)
             if is_suspect and _has_stopped(outcome) and not self._trial.stateful:
                 self._start_afresh()  # the wrong result before it may have come with a write to the worker's memory
                 outcome = self._call(built, call)
@@ -131,7 +137,7 @@ class Execution:
 
     def _call(self, built: Built, call: Call) -> Outcome:
         try:
-            with turn_on(self._target):
+            with stage(f"running on {self._target.device_name}"), turn_on(self._target):
                 instance = self._loaded_for(built, call)
                 outputs = instance.call(call.function, built.arguments(call.inputs), self._limits)
                 changed = instance.overwritten(self._limits) if isinstance(instance, WatchesArguments) else []
@@ -139,6 +145,8 @@ class Execution:
             if error.outcome.kind is Kind.CONNECTION:  # no later call or fresh worker is to make up for it
                 raise
             return error.outcome
+        if is_huge(call.inputs) and not self._trial.stateful:
+            self._host.close()  # the reference is about to need as much memory again
         positions = without_weights(range(len(call.inputs)), built.weights)
         made = Made(self._bench, self._trial, self._target, call, outputs, tuple(positions[i] for i in changed))
         values = judged_values(made)
@@ -166,8 +174,9 @@ class Execution:
         return replace(outcome, timings=timings)
 
     def _time(self, call: Call, stopwatch: Stopwatch) -> Figures:
-        instance, limits = self._instance, replace(self._limits, seconds=5 * self._limits.seconds + 1)  # for several
-        assert instance and self._built
+        assert self._built
+        instance = self._loaded_for(self._built, call)
+        limits = replace(self._limits, seconds=5 * self._limits.seconds + 1)  # for several calls
         inputs = self._built.arguments(call.inputs)
         if isinstance(instance, TimesCalls):
             return instance.time(call.function, inputs, limits, stopwatch)
@@ -175,6 +184,10 @@ class Execution:
             return {}
         whole_call = partial(instance.call, call.function, inputs, limits)
         return {"call_seconds": steady_seconds(whole_call, stopwatch.budget)}
+
+
+def _title(trial: Trial, number: int) -> str:
+    return f"call {number + 1} of {len(trial.calls)}"
 
 
 def _has_stopped(outcome: Outcome) -> bool:

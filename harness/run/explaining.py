@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from harness.backends.base import ExplainsFailures
-from harness.core.config import WORKAROUNDS
-from harness.core.errors import UsageError
+from harness.core.config import BUILT_IN_CONFIGS, WORKAROUNDS
+from harness.core.errors import StageError, UsageError
 from harness.core.failure import Blamed
 from harness.core.outcome import Kind, Outcome, Stage
 from harness.core.result import Result
+from harness.core.size_limits import is_large
 from harness.core.target import Target
 from harness.core.trial import Trial
 from harness.known_issues.register import KnownIssues
@@ -43,7 +44,7 @@ def explained(setup: Setup, listing: Listing, trial: Trial, outcome: Outcome, re
     limits, cause = engine.settings.limits(retry.timeout), None
     if isinstance(backend, ExplainsFailures):
         cause = backend.cause(outcome, culprit, given.module, compiled.target, limits)
-    advice = (_shipped_rule(setup, listing, outcome, culprit.name), _way_round(setup, listing))
+    advice = (_shipped_rule(setup, listing, outcome, culprit.name), _way_round(setup, listing, trial, outcome))
     return replace(result, cause=cause, place=culprit.place, hints=(*hints, *filter(None, advice)))
 
 
@@ -79,9 +80,23 @@ def _shipped_rule(setup: Setup, listing: Listing, outcome: Outcome, op: str) -> 
     return f"it looks like a known bug: {rule.reason}" + (rule.link and f" See {rule.link}")
 
 
-def _way_round(setup: Setup, listing: Listing) -> str | None:
-    """Said only of what was seen to pass."""
+def _way_round(setup: Setup, listing: Listing, trial: Trial, failure: Outcome) -> str | None:
+    """Said only of what was seen to pass. A large model's compile error does not wait for minutes of reference."""
+    if failure.stage is Stage.COMPILE and is_large(trial):
+        return _way_to_compile(setup.engine, trial, listing.target)
     if not (passed := pass_with(setup, listing, WORKAROUNDS)):
         return None
     target, outcome = passed
     return f"passes with --config {target.config.name} (rewrite: {', '.join(outcome.rewrites)})"
+
+
+def _way_to_compile(engine: Engine, trial: Trial, target: Target) -> str | None:
+    other = replace(target, config=target.config.then(BUILT_IN_CONFIGS[WORKAROUNDS]))
+    try:
+        rewrites = engine.build(trial, other).rewrites
+    except StageError:
+        return None
+    advice = (
+        f"compiles with --config {other.config.name} (rewrite: {', '.join(rewrites)}); run that to check its results"
+    )
+    return advice if rewrites else None

@@ -50,7 +50,8 @@ class _Search:
 
     def _alone(self, text: str, inputs: Arrays) -> Trial:
         call = Call(tuple(inputs), result_paths(edits.count_results(text)), donated=tuple(range(len(inputs))))
-        return Trial(edits.without_locations(text), (call,), timeout=self._trial.timeout, located=text)
+        timeout, weights = self._trial.timeout, self._trial.weights_among(inputs)
+        return Trial(edits.without_locations(text), (call,), timeout=timeout, located=text, weights=weights)
 
     def wrong_piece(self, text: str, inputs: Arrays) -> Blamed | None:
         """The first that is wrong on the reference's own values. This also looks inside loops."""

@@ -47,7 +47,7 @@ def _given_the_devices_choices(made: Made, bare: Call, module: str, findings: Ma
         if not found.sites:
             return None
         inputs = tuple(bare.inputs[i] for i in found.arguments)
-        asking = Trial(found.showing, (Call(inputs, ()),), timeout=trial.timeout)
+        asking = Trial(found.showing, (Call(inputs, ()),), timeout=trial.timeout, weights=trial.weights_among(inputs))
         shown = made.bench.outputs(asking, made.target)
     except (StageError, UsageError):
         return None

@@ -60,20 +60,23 @@ def judged_pieces(judge: JudgeAll, oracle: Oracle, trial: Trial) -> list[Judged]
     """In the order in which the program meets them. Raises UsageError or StageError if it cannot be cut or played."""
     player = Player(oracle.reference, trial, cut(trial.located or trial.module))
     made = [each for call in trial.calls if not call.is_extra for each in player.calls(call)]
-    by_module: dict[str, list[PieceCall]] = {}  # the layers of a model, and the turns of a loop, share theirs
+    by_module: dict[
+        tuple[object, ...], list[PieceCall]
+    ] = {}  # the layers of a model, and the turns of a loop, share theirs
     for each in made:
-        by_module.setdefault(each.piece.module, []).append(each)
-    found = {each.made: each for each in _judged(judge, list(by_module.values()), trial.timeout)}
+        by_module.setdefault((each.piece.module, *trial.weights_among(each.call.inputs)), []).append(each)
+    found = {each.made: each for each in _judged(judge, list(by_module.values()), trial)}
     return [found[each] for each in made]
 
 
-def _judged(judge: JudgeAll, groups: Sequence[Sequence[PieceCall]], timeout: float | None) -> Iterator[Judged]:
+def _judged(judge: JudgeAll, groups: Sequence[Sequence[PieceCall]], program: Trial) -> Iterator[Judged]:
     """Each group is the calls of one module. A call that a failure before it kept from being made is tried again."""
     trials = [
         Trial(
             first.piece.module,
             (first.call, *(each.call for each in rest)),
-            timeout=timeout,
+            timeout=program.timeout,
+            weights=program.weights_among(first.call.inputs),
             located=first.piece.located,
         )
         for first, *rest in groups
@@ -85,7 +88,7 @@ def _judged(judge: JudgeAll, groups: Sequence[Sequence[PieceCall]], timeout: flo
             yield Judged(each, outcome, replace(trial, located=each.piece.located))
         unmade += group[len(outcomes) :]
     if unmade:
-        yield from _judged(judge, [[each] for each in unmade], timeout)
+        yield from _judged(judge, [[each] for each in unmade], program)
 
 
 def _result(oracle: Oracle, judged: Judged) -> PieceResult:

@@ -8,11 +8,12 @@ from harness.backends.base import WritesScripts
 from harness.core.errors import StageError, UsageError
 from harness.core.failure import Conditions, Failure
 from harness.core.outcome import Kind, Outcome, Stage
+from harness.core.size_limits import is_large
 from harness.core.target import Target
 from harness.core.trial import Trial
 from harness.ir_patterns.matching import check_file
 from harness.run.engine import Engine
-from harness.run.workarounds import as_compiled
+from harness.run.workarounds import as_compiled, ready_to_store
 from harness.sources.subject import Subject
 from harness.store.failures import failure_files
 from harness.store.project import read_project
@@ -33,15 +34,17 @@ def failure_of(engine: Engine, node_id: str, subject: Subject, target: Target, o
 
 def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> dict[str, bytes]:
     """Every file of the folder, by name. A known failure that needs no values to show does not pay for any."""
-    failure = replace(failure, trial=_part_to_keep(engine, failure, known))
-    if failure.outcome.rewrites:
+    shapes = [each.shape for call in failure.trial.calls[:1] for each in call.inputs] or failure.shapes
+    failure = replace(failure, trial=_part_to_keep(engine, failure, known), shapes=shapes)
+    if failure.outcome.rewrites or failure.trial.flags:
         trial, conditions = with_rewrites(engine, failure.trial, failure.conditions)
         failure = replace(failure, trial=trial, conditions=conditions)
+    backend = engine.backends.of(failure.conditions.target)
+    failure = replace(failure, trial=ready_to_store(failure.trial, backend))
     manifest, files = failure_files(failure)
     if failure.outcome.stage is Stage.IR:
         patterns = tuple(replace(each, text=check_file(each.text)) for each in failure.trial.patterns)
         failure = replace(failure, trial=replace(failure.trial, patterns=patterns))
-    backend = engine.backends.of(failure.conditions.target)
     # The backend's tools cannot repeat another package's check, so a script would say that the failure is gone.
     if not isinstance(backend, WritesScripts) or failure.outcome.kind is Kind.CHECK:
         return files
@@ -68,7 +71,7 @@ def _part_to_keep(engine: Engine, failure: Failure, known: bool) -> Trial:
         wrong = {finding.output for finding in outcome.findings}
         still_open = {i: reason for i, reason in last.open.items() if last.paths[i] not in wrong}
         return replace(settled, calls=(*earlier, replace(last, open=still_open)))
-    if outcome.stage in (Stage.COMPILE, Stage.IR) and not known:
+    if outcome.stage in (Stage.COMPILE, Stage.IR) and not (known or is_large(trial)):
         # The call was never made: measuring its allowances would cost more than the failure did.
         with contextlib.suppress(StageError):
             return engine.oracle.settled(trial, trial.calls[:1], measure=False)

@@ -9,6 +9,7 @@ from harness.core.calling import Calling, Value, flat_entry
 from harness.core.config import JAX_EXPORT
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.progress import stage
 from harness.core.recent import Recent
 from harness.core.target import Target
 from harness.core.trial import Trial
@@ -44,7 +45,8 @@ class Trials:
         """Another draft than the one that is remembered here."""
         context = self._context if cached else replace(self._context, cache=Cache(None))
         try:
-            with user_code(Stage.EXPORT, subject.timeout or self._context.timeout, self._context.memory_limit):
+            seconds = subject.timeout or self._context.timeout
+            with stage("exporting"), user_code(Stage.EXPORT, seconds, self._context.memory_limit):
                 draft = subject.export(context)
         except StageError as error:
             draft = Draft(Trial("", obstacle=error.outcome), tuple)
@@ -107,7 +109,8 @@ class Trials:
     def _extended(self, trial: Trial, draft: Draft) -> Trial:
         calls = list(trial.calls)
         for call in draft.extra_calls():
-            with suppress(StageError):  # the program need not end, or fit in memory, at a size that nobody chose
+            # The program need not end, or fit in memory, at a size that nobody chose.
+            with stage(f"trying {call.label}"), suppress(StageError):
                 self._oracle.expected(trial, call)
                 calls.append(call)
         return replace(trial, calls=tuple(calls))
@@ -130,7 +133,8 @@ class Trials:
         made = self._entry(subject)
         if made.whole is None:
             try:
-                made.whole = replace(made.draft.trial, calls=tuple(made.draft.calls()))
+                with stage("making the inputs"):
+                    made.whole = replace(made.draft.trial, calls=tuple(made.draft.calls()))
             except StageError as error:
                 made.whole = replace(made.draft.trial, obstacle=error.outcome)
         return made.whole

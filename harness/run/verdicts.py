@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from harness.core.failure import Failure
 from harness.core.outcome import Kind, Outcome, Stage, Verdict
+from harness.core.progress import stage
 from harness.core.result import Result
 from harness.run.engine import Engine
 from harness.run.explaining import explained
@@ -36,9 +37,11 @@ def recorded(setup: Setup, listing: Listing, outcome: Outcome) -> tuple[Result, 
         return result, {}
     engine = setup.engine
     failure = failure_of(engine, listing.id, listing.subject, listing.target, outcome)
-    files = reproducer_files(engine, _where_it_shows(engine, failure), result.known)
+    with stage("writing the failure's folder"):
+        files = reproducer_files(engine, _where_it_shows(engine, failure), result.known)
     if not result.known:
-        result = explained(setup, listing, failure.trial, outcome, result)
+        with stage("looking for the cause"):
+            result = explained(setup, listing, failure.trial, outcome, result)
     return replace(result, failure=folder_name(listing.id)), files
 
 

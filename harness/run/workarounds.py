@@ -25,6 +25,8 @@ class Compiled:
 
 def as_compiled(trial: Trial, target: Target) -> Compiled:
     """A control needs no workaround, so it gets none."""
+    if trial.flags and not target.device.control:
+        target = replace(target, config=Config(flags=trial.flags).then(target.config))
     is_built_by_the_user = trial.artifact and trial.artifact.origin
     if not (target.config.rewrites and trial.module) or target.device.control or is_built_by_the_user:
         return Compiled(trial, target)
@@ -42,12 +44,18 @@ def with_parameters(trial: Trial, backend: Backend) -> tuple[Trial, WeightNames]
     """
     if not (trial.weights and trial.module and isinstance(backend, TakesWeights)):
         return replace(trial, weights={}) if trial.weights else trial, {}
-    if trial.artifact and not trial.artifact.origin:  # of a bundle, whose host lacks JAX
-        return trial, trial.weights
+    if trial.artifact and trial.with_weights:  # of a bundle, whose host lacks JAX
+        return replace(trial, module=trial.with_weights, located=""), trial.weights
     names = tuple(trial.weights.items())
     module, needed = _with_weights(trial.module, names, False)
     located = trial.located and _with_weights(trial.located, names, True)[0]
     return replace(trial, module=module, located=located), trial.weights if trial.artifact else needed
+
+
+def ready_to_store(trial: Trial, backend: Backend) -> Trial:
+    """With the module that the compiler got, where that is not the trial's own."""
+    given, _ = with_parameters(trial, backend)
+    return replace(trial, with_weights=given.module if given.weights else "")
 
 
 @functools.lru_cache(maxsize=16)

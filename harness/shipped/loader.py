@@ -235,6 +235,12 @@ def _header(path: Path) -> Entry:
 
 
 def _check_weight(path: Path, name: str, stored: Any, in_header: Entry | None, wanted: Entry) -> None:
+    if not (in_header or stored.metadata):  # IREE's own tools record no types, so only the size can be checked
+        if stored.length != wanted["bytes"]:
+            raise UsageError(
+                f"{path}: the weight {name!r} has {stored.length} bytes, which are no {_described(wanted)}"
+            )
+        return
     try:
         found = in_header or json.loads(stored.metadata.partition(b":")[2])  # an archive's, after its version
         dtype, shape = found["dtype"], list(found["shape"])
@@ -456,11 +462,12 @@ class Function:
     def _accepted(entry: Entry, arguments: Sequence[Any], named: Entry) -> tuple[list[Any], dict[str, int]]:
         function, bucket = next(iter(entry["functions"].values())), entry.get("bucket")
         arrays, wanted = _arrays(function, arguments, named), function["arguments"]
-        constraints = function["constraints"]
+        constraints, fixed = function["constraints"], dict(function["fixed_sizes"])
         if bucket:
             wanted = [{**each, "shape": shape} for each, shape in zip(wanted, bucket["arguments"], strict=True)]
             constraints = [*bucket["constraints"], f"{bucket['size']} <= {bucket['edge']}"]
-        return arrays, _sizes(wanted, [each.shape for each in arrays], constraints, function["fixed_sizes"])
+            del fixed[bucket["size"]]
+        return arrays, _sizes(wanted, [each.shape for each in arrays], constraints, fixed)
 
 
 def _padded(array: Any, wanted: Entry) -> Any:

@@ -1,28 +1,28 @@
 """A case's artifact=: a binary that is already built stands in for the compiled module."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
-from harness.backends.iree.binaries import Declared, Signature, signature_of
+from harness.backends.iree.binaries import Declared, Signature, signature_of, signatures_of
 from harness.core import dtypes
 from harness.core.artifact import Artifact
 from harness.core.calling import Calling
 from harness.core.errors import UsageError
-from harness.core.trial import Call
+from harness.core.trial import Call, Trial
 from harness.core.weights import WeightNames, renumbered, without_weights
+from harness.ir.edits import public_functions
 from harness.ir.interface import Interface
 from harness.ir.mlir import TensorType
 from harness.sources.subject import Draft
 
+Described = TypeVar("Described")
+
 
 def with_artifact(draft: Draft, path: Path, donated: tuple[int, ...]) -> Draft:
     """Raises UsageError unless the binary takes and gives what the function does."""
-    try:
-        binary = path.read_bytes()
-        signature = signature_of(binary)
-    except (OSError, UsageError) as error:
-        raise UsageError(f"cannot use the artifact {path}: {getattr(error, 'strerror', None) or error}") from None
+    binary, signature = _read(path, signature_of)
     trial = replace(draft.trial, artifact=Artifact(binary, origin=path.name), caveat=None)
     misfit = _misfit(signature, Interface(trial.module), trial.weights)
     if misfit is None:
@@ -44,6 +44,26 @@ def with_artifact(draft: Draft, path: Path, donated: tuple[int, ...]) -> Draft:
     raise UsageError(
         f"the signature of {path.name} does not fit the function: {misfit}. Build it again, or fix the case"
     )
+
+
+def program_artifact(trial: Trial, path: Path, methods: Collection[str]) -> tuple[Trial, set[str]]:
+    """The trial with that binary, and the module's functions that it has too. Every method must be among them."""
+    (binary, signatures), present = _read(path, signatures_of), set()
+    for name in public_functions(trial.module):
+        misfit: str | None = f"it is not there. The binary has {', '.join(signatures) or 'no function'}"
+        if name in signatures:
+            misfit = _misfit(signatures[name], Interface(trial.module, name), trial.weights)
+        if misfit and name in methods:
+            raise UsageError(f"{path.name} does not fit the method {name}: {misfit}. Build it again, or fix the class")
+        present |= set() if misfit else {name}
+    return replace(trial, artifact=Artifact(binary, origin=path.name)), present
+
+
+def _read(path: Path, describe: Callable[[bytes], Described]) -> tuple[bytes, Described]:
+    try:
+        return (binary := path.read_bytes()), describe(binary)
+    except (OSError, UsageError) as error:
+        raise UsageError(f"cannot use the artifact {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def _misfit(signature: Signature, interface: Interface, weights: WeightNames) -> str | None:

@@ -22,6 +22,7 @@ from harness.ir.interface import Interface
 from harness.ir_patterns import matching
 from harness.sources.extra_sizes import unlisted_sizes
 from harness.sources.guard import user_code
+from harness.sources.own_inputs import as_specs, called, with_own_inputs
 from harness.sources.own_reference import own_reference
 from harness.sources.subject import Context, Draft, Plain, Subject
 from harness.sources.substitution import given_values, reference_module, substituted
@@ -40,8 +41,8 @@ def case_subjects(name: str, case: Case) -> list[Subject]:
     """Raises UsageError for a declaration that could not work, before anything is traced."""
     validate_patterns(case.patterns)
     variants = case.variants()
-    parameters, _ = match_parameters(case.function, len(case.arguments), variants[0].static)
-    _check_mask(case, parameters)
+    if case.arguments or not case.inputs:
+        _check_mask(case, match_parameters(case.function, len(case.arguments), variants[0].static)[0])
     if not _has_lazy_arguments(case):
         _check_sizes(case, jax.tree.leaves(case.arguments))
     return [
@@ -99,7 +100,7 @@ def _check_sizes(case: Case, leaves: Sequence[Any]) -> None:
             f'the size {name!r} in {used[name]} has no values: add sizes={{"{name}": [...]}} for a compile at '
             f'each, or dynamic={{"{name}": [...]}} for one compile'
         )
-    for name in sorted(given.keys() - used.keys()):
+    for name in sorted(given.keys() - used.keys() - (case.sizes.keys() if case.inputs else set())):
         raise UsageError(f"the size {name!r} is unused: no argument's shape names it. Remove it, or move it to static=")
     for sizes in {tuple(variant.sizes.items()) for variant in case.variants()}:
         for dynamic in case.dynamic_sizes():
@@ -107,6 +108,8 @@ def _check_sizes(case: Case, leaves: Sequence[Any]) -> None:
 
 
 def export_case(case: Case, variant: Variant, context: Context) -> Draft:
+    if case.inputs and not case.arguments:
+        case = replace(case, arguments=as_specs(called(case.inputs, {**variant.static, **variant.sizes}, context.seed)))
     binding = bind_as_jitted(case.function, case.arguments, variant.static)
     if _has_lazy_arguments(case):
         _check_sizes(case, binding.leaves)
@@ -200,6 +203,9 @@ def _calls_at(
     with user_code(Stage.REFERENCE, seconds, context.memory_limit):
         binding = with_gradient(forward.binding, sizes)[0] if case.grad else forward.binding
         sets = input_sets(binding.leaves, sizes, context.seed)
+        if case.inputs:  # edge values, if a spec asks for them, come after these
+            given = called(case.inputs, {**variant.static, **sizes}, context.seed)
+            sets[0] = with_own_inputs(sets[0], given, forward.binding, sizes)
 
     module, unmeasured = None, None
     try:

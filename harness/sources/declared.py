@@ -1,4 +1,4 @@
-"""The subjects that a module's functions declare with @case and @scenario."""
+"""The subjects that a module's functions declare with @case, @scenario and @kept."""
 
 import sys
 from dataclasses import replace
@@ -8,6 +8,8 @@ from typing import Any
 
 from harness.core.case import Case
 from harness.core.declaration import declarations_of
+from harness.core.kept import Kept
+from harness.core.scenario import Scenario
 from harness.sources.helpers import HELPERS
 from harness.sources.subject import Subject
 
@@ -33,14 +35,16 @@ def declared_subjects(name: str, obj: Any, file: Path | None = None) -> list[Sub
         UsageError: If the declaration does not fit the function.
     """
     from harness.sources.cases import case_subjects  # imports JAX
+    from harness.sources.kept import kept_subjects
     from harness.sources.scenarios import scenario_subjects
     from harness.sources.tracing.user_jit import says_more_than_jit
 
+    makers: dict[type, Any] = {Case: case_subjects, Scenario: scenario_subjects, Kept: kept_subjects}
     declarations, subjects = declarations_of(obj), []
     for number, declaration in enumerate(declarations, 1):
         if isinstance(declaration, Case) and says_more_than_jit(obj):  # the jit stands above @case
             declaration = replace(declaration, function=obj)
-        for subject in (case_subjects if isinstance(declaration, Case) else scenario_subjects)(name, declaration):
+        for subject in makers[type(declaration)](name, declaration):
             subject = replace(subject, marks=(*subject.marks, *getattr(obj, "pytestmark", ())))
             if len(declarations) > 1:
                 subject = replace(subject, label=f"{number}-{subject.label}".rstrip("-"), declaration=number)

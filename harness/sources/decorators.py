@@ -7,11 +7,12 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, SupportsIndex
 
 from harness.backends.registry import known_phases
-from harness.core.case import Axes, Case, as_tuple, checked_number
+from harness.core.case import Axes, Case, Together, as_tuple, checked_number, choices_of
 from harness.core.declaration import DECLARATIONS, Function, declare
 from harness.core.errors import UsageError, qualified_name, unknown_name
 from harness.core.scenario import Scenario
@@ -19,7 +20,7 @@ from harness.core.trial import EXPORTED, Pattern, Refusal
 
 MAX_VARIANTS = 10_000
 
-Sizes = Mapping[str, SupportsIndex | Iterable[SupportsIndex]]
+Sizes = Mapping[str, SupportsIndex | Iterable[SupportsIndex | Sequence[SupportsIndex]]] | Sequence[Mapping[str, int]]
 IrPatterns = Mapping[str, str | Mapping[str, str]]
 Raises = type[Exception] | str | Sequence[type[Exception] | str]
 
@@ -44,13 +45,15 @@ def case(
     piecewise: bool = False,
     artifact: str | os.PathLike[str] | None = None,
     nan: bool | str | Iterable[str] = False,
+    inputs: Callable[..., object] | None = None,
 ) -> Callable[[Function], Function]:
     """Declares a JAX function as a case, which pytest compiles, runs and checks on each device.
 
     Args:
         *arguments: One for each parameter of the function: a spec such as `f32["8,n"]`, an array, a Python number, a
-            random key, a `lazy`, or a pytree of them. They all arrive at run time.
-        sizes: The values of each named size, as in `{"n": [5, 77]}`. Each combination is compiled on its own.
+            random key, a `lazy`, `weights`, or a pytree of them. They all arrive at run time.
+        sizes: The values of each named size, as in `{"n": [5, 77]}`. Each combination is compiled on its own. Sizes
+            that go together are given in pairs, as in `{"m,n": [(2, 3), (8, 5)]}`, or as a list of dictionaries.
         dynamic: As `sizes`, but one compile leaves these sizes open, and is run at every combination.
         static: The values of parameters that are fixed while tracing, with a compile for each. Only a list or a range
             is several values; a tuple is one.
@@ -72,6 +75,9 @@ def case(
         piecewise: Whether to check the program piece by piece too.
         artifact: The path of a binary to check, in place of a compile. It counts from the case's file.
         nan: True if outputs are meant to be all NaN, or the names of those that are, such as `"result[1]"`.
+        inputs: A function that gives the values for the specs, as in `lambda n, rng: rng.permutation(n)`. It takes
+            sizes and static values by name, and `rng`, a seeded NumPy generator. It returns a tuple with a value for
+            each argument but the weights, or a dictionary with some of them by name. The others are drawn.
 
     Returns:
         A decorator. The function that it returns can still be called as plain JAX.
@@ -83,19 +89,27 @@ def case(
         raise UsageError('@case needs the arguments of the function, as in @case(f32["4"]), or else @case()')
     if reference is not None and not callable(reference):
         raise UsageError("reference= takes a function of the case's arguments, as in reference=np.sort")
+    if inputs is not None and not callable(inputs):
+        raise UsageError("inputs= takes a function of the sizes, as in inputs=lambda n, rng: rng.permutation(n)")
+    if inputs is not None and dynamic and not arguments:
+        raise UsageError('with dynamic=, give specs beside inputs=, such as f32["n"]: they say which sizes are open')
+    (fixed, fixed_together), (open_, open_together) = _sizes("sizes", sizes), _sizes("dynamic", dynamic)
+    together = (*fixed_together, *open_together)
     axes = {
-        "sizes": _size_axes("sizes", sizes),
-        "dynamic": _size_axes("dynamic", dynamic),
+        "sizes": fixed,
+        "dynamic": open_,
         "static": _axes("static", static, (list, range)),
         "substitute": _axes("substitute", substitute, (list, tuple, range)),
     }
-    count = math.prod(len(values) for group in axes.values() for values in group.values())
+    count = math.prod(len(choices) for group in axes.values() for choices in choices_of(group, together))
     if count > MAX_VARIANTS:
         raise _too_many(f"{count:,}")
     for name in axes["sizes"].keys() & axes["dynamic"].keys():
         raise UsageError(f"the size {name!r} is in both sizes= and dynamic=; keep it in one")
     options: dict[str, Any] = {
         **axes,
+        "together": together,
+        "inputs": inputs,
         "constraints": as_tuple(constraints),
         "reference": reference,
         "patterns": parse_patterns(ir),
@@ -125,6 +139,8 @@ def scenario(
     timeout: float | None = None,
     raises: Raises | None = None,
     marks: object = (),
+    artifact: str | os.PathLike[str] | None = None,
+    stepwise: bool = False,
 ) -> Callable[[Function], Function]:
     """Declares a case for a Program: a function that takes one instance and calls its methods.
 
@@ -140,6 +156,9 @@ def scenario(
         timeout: The seconds that one compile or one call may take, in place of `--case-timeout`.
         raises: The refusal that is expected, as for `case`.
         marks: A pytest mark or its name, or a list of them.
+        artifact: The path of a binary to check, in place of a compile. It counts from the scenario's file.
+        stepwise: Whether each call starts from the twin's state, and the state is compared after it. Rounding errors
+            then cannot grow from call to call, as they do in a chaotic rollout.
 
     Returns:
         A decorator for the function.
@@ -150,7 +169,15 @@ def scenario(
     if not isinstance(program, type):
         raise UsageError(f"@scenario takes a Program class, as in @scenario(Counter), not {program!r:.60}")
     as_case = case(ir=ir, rtol=rtol, atol=atol, devices=devices, timeout=timeout, raises=raises, marks=marks)
-    return lambda function: declare(function, Scenario(program, getattr(as_case(function), DECLARATIONS)[0]))
+    path = (
+        None if artifact is None else _artifact_path(artifact, parse_patterns(ir), sys._getframe(1).f_code.co_filename)
+    )
+
+    def decorate(function: Function) -> Function:
+        options = replace(getattr(as_case(function), DECLARATIONS)[0], artifact=path)
+        return declare(function, Scenario(program, options, stepwise))
+
+    return decorate
 
 
 def _artifact_path(artifact: Any, patterns: Iterable[Pattern], case_file: str) -> Path:
@@ -200,6 +227,30 @@ def _axes(keyword: str, given: Mapping[str, Any] | None, lists: Any) -> Axes:
         if len(axes[name]) > MAX_VARIANTS:
             raise _too_many(f"{len(values):,}" if hasattr(values, "__len__") else "too many")
     return axes
+
+
+def _sizes(keyword: str, given: Any) -> tuple[Axes, list[Together]]:
+    """The values of each name, and the rows of those that go together."""
+    if isinstance(given, list | tuple) and given and all(isinstance(row, Mapping) for row in given):
+        if any(row.keys() != given[0].keys() for row in given):
+            raise UsageError(f"every dictionary in {keyword}= must name the same sizes: {', '.join(given[0])}")
+        given = {tuple(given[0]): [[row[name] for name in given[0]] for row in given]}
+    axes: dict[str, tuple[int, ...]] = {}
+    together: list[Together] = []
+    for key, values in _axes(keyword, given, (Iterable,)).items():
+        if isinstance(key, str) and "," not in key:
+            found = _size_axes(keyword, {key: values})
+        else:
+            names = [name.strip() for name in (key.split(",") if isinstance(key, str) else key) if name.strip()]
+            if not all(hasattr(row, "__len__") and len(row) == len(names) for row in values):
+                raise UsageError(f"{keyword}[{key!r}] must be a list of tuples, each with {len(names)} sizes")
+            found = _size_axes(keyword, {name: [row[i] for row in values] for i, name in enumerate(names)})
+            rows = dict.fromkeys(tuple(map(int, row)) for row in values)
+            together.append([dict(zip(names, row, strict=True)) for row in rows])
+        for name in found.keys() & axes.keys():
+            raise UsageError(f"{keyword}= gives the size {name!r} twice; keep it in one place")
+        axes |= found
+    return axes, together
 
 
 def _size_axes(keyword: str, given: Mapping[str, Any] | None) -> Axes:

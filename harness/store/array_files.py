@@ -11,7 +11,7 @@ import numpy as np
 
 from harness.core.errors import UsageError
 from harness.core.npy import read_npy
-from harness.core.safetensors_files import map_safetensors
+from harness.core.safetensors_files import as_safetensors, map_safetensors, safetensors_name
 from harness.store.ownership import Written, replacing_own
 
 SUFFIXES = (".npy", ".npz", ".safetensors", ".irpa")
@@ -65,6 +65,27 @@ def _numpy(path: Path) -> dict[str, np.ndarray]:
 def _safetensors(path: Path) -> dict[str, np.ndarray]:
     """Copies, since the caller may write to this very file."""
     return {name: array.copy() for name, array in map_safetensors(path).items()}
+
+
+def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], kind: Written, how_to_insist: str | None) -> None:
+    """In the format that the name ends in."""
+    if is_archive(path):
+        save_archive(path, arrays, kind, how_to_insist)
+        return
+    with file_errors("write", path):
+        if (suffix := path.suffix.lower()) not in (".npz", ".safetensors"):
+            raise UsageError("end its name in .safetensors, .npz or .irpa")
+        for name, array in arrays.items():
+            if suffix == ".safetensors" and not safetensors_name(array.dtype):
+                raise UsageError(f"safetensors has no type for {name!r}, which is {array.dtype}; write an .irpa file")
+        with replacing_own(path, kind, how_to_insist) as partial, partial.open("wb") as file:
+            if suffix == ".safetensors":
+                file.write(as_safetensors(arrays)[0])
+                return
+            with zipfile.ZipFile(file, "w") as archive:  # np.savez would take an array called `file` for its own
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
 
 
 def save_archive(

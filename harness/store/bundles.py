@@ -13,7 +13,7 @@ from typing import Any
 from harness.core.atomic import replacing
 from harness.core.errors import NewerFormat, UsageError
 
-BUNDLE_FORMAT = 3
+BUNDLE_FORMAT = 4
 MANIFEST = "bundle.json"
 MAX_MEMBER_BYTES = 2**31
 

@@ -22,7 +22,8 @@ from harness.core.text import decode_text
 from harness.store.runs import PIECES_FILE, PIECES_FORMAT
 from harness.store.trials import load_trial, parse_array, store_trial, writer_to
 
-FAILURE_FORMAT = 1
+FAILURE_FORMAT = 2
+_WITHOUT_WEIGHTS = 1  # the format of a folder that earlier releases can read too
 FAILURE_FILE = "failure.json"
 
 
@@ -73,14 +74,15 @@ def failure_files(failure: Failure) -> tuple[dict[str, Any], dict[str, bytes]]:
     outcome = failure.outcome
     files: dict[str, bytes] = {}
     manifest = {
-        "format": FAILURE_FORMAT,
+        "format": FAILURE_FORMAT if failure.trial.weights else _WITHOUT_WEIGHTS,
         **store_conditions(failure.conditions),
         "verdict": outcome.verdict,
         "stage": outcome.stage,
         "message": outcome.message,
         "signature": outcome.signature,
         "findings": list(map(vars, outcome.findings)),
-        **store_trial(writer_to(files), failure.trial, outcome.actual),
+        "shapes": failure.shapes,
+        **store_trial(writer_to(files), failure.trial, outcome.actual, joins_weights=True),
     }
     texts = {"log.txt": outcome.log, "source.py": failure.source, FAILURE_FILE: json.dumps(manifest, indent=2) + "\n"}
     if outcome.pieces:
@@ -112,7 +114,10 @@ def _parse_failure(folder: Path, manifest: Mapping[str, Any]) -> Failure:
     # An editor may have saved any of the texts again.
     names = ("module.mlir", "located.mlir", "log.txt", "source.py")
     module, located, log, source = (decode_text(read(name)) if (folder / name).is_file() else "" for name in names)
-    trial = replace(load_trial(read, {**manifest, "module": "", "located": ""}), module=module, located=located)
+    trial = replace(
+        load_trial(read, {**manifest, "module": "", "located": "", "with_weights": ""}), module=module, located=located
+    )
     outcome = Outcome(Verdict(manifest["verdict"]), Stage(manifest["stage"]), str(manifest["message"]), log)
     found = tuple(map(finding_from_json, manifest.get("findings", ())))
-    return Failure(load_conditions(manifest), replace(outcome, found=found), trial, source)
+    shapes = [tuple(map(int, shape)) for shape in manifest.get("shapes", ())]
+    return Failure(load_conditions(manifest), replace(outcome, found=found), trial, source, shapes)

@@ -23,6 +23,7 @@ class Written(StrEnum):
     MODULE = "module"
     BINARY = "binary"
     FIGURE = "figure"
+    STATE = "state"
     EXTRACTED_ARCHIVE = "extracted archive"
     EDITED_ARCHIVE = "edited archive"
 

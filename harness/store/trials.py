@@ -1,5 +1,6 @@
 """The one serialiser of trials: a JSON entry, and a file for each text and array. No pickle."""
 
+import functools
 import io
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,8 +11,10 @@ from harness.core import dtypes
 from harness.core.artifact import Artifact
 from harness.core.npy import read_npy
 from harness.core.outcome import Outcome, Stage, Verdict
-from harness.core.packing import packed, unpacked
+from harness.core.packing import packed, packed_size, unpacked
+from harness.core.safetensors_files import as_safetensors
 from harness.core.trial import Arrays, Call, Form, Pattern, Refusal, Trial
+from harness.core.weights import by_scope, weight_values
 from harness.oracle.forms import in_form
 
 Write = Callable[[str, bytes], str]  # takes a proposed file name and the data, and returns the name that it used
@@ -39,18 +42,40 @@ def store_array(write: Write, stem: str, array: np.ndarray) -> dict[str, Any]:
 def parse_array(data: bytes, entry: Mapping[str, Any]) -> np.ndarray:
     if entry["file"].endswith(".npy"):
         return read_npy(io.BytesIO(data))
-    return unpacked(np.frombuffer(data, np.uint8), dtypes.from_mlir_name(entry["dtype"]), entry["shape"])
+    dtype, shape = dtypes.from_mlir_name(entry["dtype"]), entry["shape"]
+    where = (packed_size(dtype, shape), entry["offset"]) if "offset" in entry else ()
+    return unpacked(np.frombuffer(data, np.uint8, *where), dtype, shape)
 
 
-def store_trial(write: Write, trial: Trial, actual: Arrays = ()) -> dict[str, Any]:
+def _store_weights(write: Write, trial: Trial) -> dict[int, dict[str, Any]]:
+    """A file for each scope, which iree-run-module takes. Returns the entry of each array, by its id."""
+    entries = {}
+    for scope, arrays in by_scope(weight_values(trial.calls[-1].inputs, trial.weights)).items():
+        data, offsets = as_safetensors(arrays)
+        file = write(f"{scope}.safetensors", data)
+        for key, array in arrays.items():
+            described = {"dtype": dtypes.mlir_name(array.dtype), "shape": list(array.shape)}
+            entries[id(array)] = {"file": file, "offset": offsets[key], **described}
+    return entries
+
+
+def store_trial(write: Write, trial: Trial, actual: Arrays = (), joins_weights: bool = False) -> dict[str, Any]:
     """For a trial that the oracle has settled. `actual` are the wrong outputs of its last call, if there were any."""
-    texts = {"module": trial.module, "located": trial.located}
+    texts = {"module": trial.module, "located": trial.located, "with_weights": trial.with_weights}
+    # Every call has the same weights, as a rule, and they are stored once.
+    stored = _store_weights(write, trial) if joins_weights and trial.calls else {}
+
+    def store_input(stem: str, array: np.ndarray, position: int) -> dict[str, Any]:
+        if position not in trial.weights:
+            return store_array(write, stem, array)
+        return stored.get(id(array)) or stored.setdefault(id(array), store_array(write, stem, array))
+
     last = len(trial.calls) - 1
     return {
         **{name: text and write(f"{name}.mlir", text.encode(errors="replace")) for name, text in texts.items()},
         "artifact": trial.artifact and write("module.vmfb", trial.artifact.binary),
         "calls": [
-            _store_call(write, f"call{number}", call, actual if number == last else ())
+            _store_call(write, f"call{number}", call, actual if number == last else (), store_input)
             for number, call in enumerate(trial.calls)
         ],
         "patterns": [vars(pattern) for pattern in trial.patterns],
@@ -69,14 +94,23 @@ def store_trial(write: Write, trial: Trial, actual: Arrays = ()) -> dict[str, An
 
 def load_trial(read: Read, entry: Mapping[str, Any]) -> Trial:
     """What format 1 did not store has a default."""
-    module, located = (
-        read(entry[name]).decode("utf-8-sig", "replace") if entry[name] else "" for name in ("module", "located")
+    module, located, with_weights = (
+        read(name).decode("utf-8-sig", "replace") if name else ""
+        for name in (entry["module"], entry["located"], entry.get("with_weights"))
     )
+    read, arrays = functools.lru_cache(maxsize=1)(read), dict[str, np.ndarray]()
+
+    def array(stored: Mapping[str, Any]) -> np.ndarray:
+        """Calls that were stored with the same weights get the same arrays, and so share a load."""
+        if (key := str(stored)) not in arrays:
+            arrays[key] = parse_array(read(stored["file"]), stored)
+        return arrays[key]
+
     rtol, atol = entry.get("tolerance", (None, None))
     refusal = entry.get("refusal")
     return Trial(
         module,
-        tuple(_load_call(read, call) for call in entry["calls"]),
+        tuple(_load_call(array, call) for call in entry["calls"]),
         tuple(Pattern(**pattern) for pattern in entry.get("patterns", ())),
         refusal and Refusal(tuple(refusal["kinds"]), refusal["pattern"]),
         tolerance=(rtol and float(rtol), atol and float(atol)),
@@ -85,6 +119,7 @@ def load_trial(read: Read, entry: Mapping[str, Any]) -> Trial:
         meant_nan=tuple(entry.get("meant_nan", ())),
         refuses_nan=bool(entry.get("refuses_nan")),
         located=located,
+        with_weights=with_weights,
         artifact=Artifact(read(entry["artifact"])) if entry.get("artifact") else None,
         caveat=entry.get("caveat"),
         weights={int(position): str(name) for position, name in entry.get("weights", ())},
@@ -104,7 +139,7 @@ def _load_outcome(entry: Sequence[Any] | None) -> Outcome | None:
     return Outcome(Verdict(verdict), Stage(stage), message, causes=tuple(causes))
 
 
-def _store_call(write: Write, stem: str, call: Call, actual: Arrays) -> dict[str, Any]:
+def _store_call(write: Write, stem: str, call: Call, actual: Arrays, store_input: Callable[..., Any]) -> dict[str, Any]:
     assert call.allowed is not None
     is_plain = call.form is Form.PLAIN
     shown = actual and in_form(call, actual, call.expected)
@@ -123,16 +158,13 @@ def _store_call(write: Write, stem: str, call: Call, actual: Arrays) -> dict[str
         "donated": call.donated,
         "extra": call.is_extra,
         "unmeasured": call.unmeasured,
-        "inputs": [store_array(write, f"{stem}_input{i}", array) for i, array in enumerate(call.inputs)],
+        "inputs": [store_input(f"{stem}_input{i}", array, i) for i, array in enumerate(call.inputs)],
         "outputs": outputs,
         "raw": [store_array(write, f"{stem}_raw{i}", array) for i, array in enumerate(actual) if not is_plain],
     }
 
 
-def _load_call(read: Read, entry: Mapping[str, Any]) -> Call:
-    def array(stored: Mapping[str, Any]) -> np.ndarray:
-        return parse_array(read(stored["file"]), stored)
-
+def _load_call(array: Callable[[Mapping[str, Any]], np.ndarray], entry: Mapping[str, Any]) -> Call:
     outputs = entry["outputs"]
     return Call(
         tuple(map(array, entry["inputs"])),

@@ -320,7 +320,6 @@ def test_a_wrong_store_is_refused_at_trace_time_by_name(complaint):
         ({"run": lambda self, *xs: 1}, "only have positional parameters"),
         ({"_a": (ZEROS, ZEROS), "_b": ZEROS}, r"_b is the same array as _a\[0\] and _a\[1\]"),
         ({"_a": X, "_b": Program.export_global(ZEROS, export_name="_a")}, "two globals are exported as '_a'"),
-        ({"_key": jax.random.key(0)}, "_key is a typed key"),
     ],
 )
 def test_a_wrong_class_is_told_what_to_write(body, complaint):

@@ -60,7 +60,7 @@ def test_state_that_no_call_returns_is_compared_at_the_end(trial, engine, target
 
 
 def test_other_roundings_of_the_same_history_are_allowed(engine, trial):
-    *updates, mean, _ = trial.calls
+    *updates, mean, _ = (call for call in trial.calls if not call.is_extra)
     rate, rest = np.float32(0.01), np.float32(0.99)
     for step in (
         lambda m, x: rest * m + rate * x,

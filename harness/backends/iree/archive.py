@@ -1,6 +1,7 @@
 """IREE parameter archives (.irpa). IREE sees only bytes, so each entry's dtype and shape go in its metadata."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
+from harness.core import dtypes
 from harness.core.errors import UsageError
 from harness.core.packing import packed
 from harness.core.values import raw_bytes
@@ -64,17 +66,32 @@ def write_archive(path: Path, arrays: Mapping[str, np.ndarray], as_iree_holds_th
         raise OSError(0, _cause(error)) from None
 
 
-def read_archive(path: Path) -> dict[str, np.ndarray]:
-    """Views of the mapped file: no value is read until it is used."""
+def read_archive(path: Path, untyped: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
+    """Views of the mapped file: no value is read until it is used.
+
+    IREE's own tools record no types. Such an entry takes the dtype and shape of its namesake in `untyped`, if given.
+    """
     index = rt.ParameterIndex()
     try:
         index.load(str(path), format="irpa")
     except (RuntimeError, ValueError, IndexError, NotImplementedError) as error:
         raise UsageError(f"not a whole parameter archive ({_cause(error)}); it may be truncated or damaged") from None
-    arrays = {name: _array(name, entry) for name, entry in index.items()}
-    if len(arrays) < len(index):
+    entries = dict(index.items())
+    if len(entries) < len(index):
         raise UsageError("it holds one name twice")
-    return arrays
+    if untyped is None:
+        return {name: _array(name, entry) for name, entry in entries.items()}
+    wanted = {name: entry for name, entry in entries.items() if name in untyped or entry.metadata}
+    return {
+        name: _array(name, each) if each.metadata else _as(name, each, untyped[name]) for name, each in wanted.items()
+    }
+
+
+def _as(name: str, entry: Any, like: Any) -> np.ndarray:
+    if entry.length != math.prod(like.shape) * like.dtype.itemsize:
+        wanted = dtypes.describe(like.dtype, like.shape)
+        raise UsageError(f"wrong shape or dtype: the weight {name!r} has {entry.length} bytes, which are no {wanted}")
+    return np.frombuffer(_data(entry), like.dtype).reshape(like.shape)
 
 
 def _cause(error: Exception) -> str:
@@ -88,7 +105,7 @@ def _array(name: str, entry: Any) -> np.ndarray:
             raise UsageError(f"{name!r} has metadata of version {version}, which is too new; upgrade harness")
         raise UsageError(
             f"{name!r} has no recorded dtype and shape, so its bytes could be misread; write the archive with "
-            "harness, or with iree.runtime.parameter_index_add_numpy_ndarray"
+            "harness, or with iree.runtime.parameter_index_add_numpy_ndarray, or give harness.weights its like="
         )
     try:
         fields = json.loads(described)

@@ -124,6 +124,21 @@ class Iree(WorkerBackend["RuntimeService"]):
             raise StageError(Verdict.ERROR, Stage.LOAD, str(error), kind=Kind.USAGE) from None
         return super().load(artifact, target, limits, {**parameters, **{name: at.path for name, at in files.items()}})
 
+    def call_keeping(
+        self,
+        target: Target,
+        function: str,
+        inputs: Sequence[Any],
+        kept: Sequence[tuple[int, int]],
+        released: Sequence[int],
+        limits: Limits,
+    ) -> list[Any]:
+        runtime = self.host(target).worker.ask(Stage.RUN, limits)
+        return runtime.call_keeping(target.device_name, function, inputs, kept, released)
+
+    def kept_result(self, target: Target, number: int, limits: Limits) -> Any:
+        return self.host(target).worker.ask(Stage.RUN, limits).kept_result(number)
+
     def environment(self, target: Target) -> Mapping[str, str]:
         variables = {"IREE_PY_RUNTIME_FLAGS": " ".join(flags)} if (flags := runtime_flags(target)) else {}
         if target.config.runtime:

@@ -25,7 +25,15 @@ class Signature:
 
 
 def signature_of(binary: bytes) -> Signature:
-    """Of @main, or of the only function. None of the module's code runs."""
+    """Of @main, or of the only function."""
+    declared = signatures_of(binary)
+    if "main" not in declared and len(declared) != 1:
+        raise UsageError(f"it needs a @main, or just one function, and declares {', '.join(declared) or 'none'}")
+    return declared.get("main") or next(iter(declared.values()))
+
+
+def signatures_of(binary: bytes) -> dict[str, Signature]:
+    """By function. None of the module's code runs."""
     try:
         module = rt.VmModule.copy_buffer(rt.VmInstance(), binary)
     except (RuntimeError, ValueError, IndexError) as error:
@@ -35,11 +43,8 @@ def signature_of(binary: bytes) -> Signature:
     declared = {
         name: each["iree.abi.declaration"] for name, each in reflections.items() if "iree.abi.declaration" in each
     }
-    if "main" not in declared and len(declared) != 1:
-        raise UsageError(f"it needs a @main, or just one function, and declares {', '.join(declared) or 'none'}")
-    function = "main" if "main" in declared else next(iter(declared))
-    inputs, _, outputs = declared[function].partition(") -> (")
-    return Signature(function, _tensors(inputs), _tensors(outputs))
+    sides = {name: text.partition(") -> (") for name, text in declared.items()}
+    return {name: Signature(name, _tensors(inputs), _tensors(outputs)) for name, (inputs, _, outputs) in sides.items()}
 
 
 def _tensors(values: str) -> list[Declared]:

@@ -60,6 +60,19 @@ def to_host(device: Any, view: Any) -> np.ndarray:
     return unpacked(staging_for(device).read(view.get_buffer(), size), dtype, view.shape)
 
 
+def copy_on_device(device: Any, view: Any, is_cpu: bool) -> Any:
+    """A CPU copies in this thread, since waking the device's own costs more than most copies."""
+    source, memory, usage = view.get_buffer(), rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
+    if not view.byte_length:
+        return view
+    if is_cpu:
+        data = source.map().asarray([view.byte_length], np.dtype(np.uint8))
+        copy = device.allocator.allocate_buffer_copy(memory, usage, device, data)
+    else:
+        copy_buffer(device, source, copy := device.allocator.allocate_buffer(memory, usage, source.byte_length()))
+    return rt.HalBufferView(copy, view.shape, view.element_type)
+
+
 def copy_buffer(device: Any, source: Any, target: Any) -> None:
     """Returns when the device is done."""
     semaphore = device.create_semaphore(0)

@@ -26,7 +26,8 @@ class Leftovers:
     def keep(self, results: Any) -> None:
         for position in range(len(results)):
             view = results.get_as_object(position, rt.HalBufferView)
-            if 0 < view.byte_length <= _MOST_KEPT_BYTES - self._bytes:
+            is_constant = view.get_buffer().allowed_usage() & int(rt.BufferUsage.SHARING_IMMUTABLE)  # as weights are
+            if not is_constant and 0 < view.byte_length <= _MOST_KEPT_BYTES - self._bytes:
                 self._views.append(view)
                 self._bytes += view.byte_length
 

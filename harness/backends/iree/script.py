@@ -14,6 +14,7 @@ from harness.backends.iree.rows import DEVICES, runtime_flags
 from harness.core import dtypes
 from harness.core.failure import Failure
 from harness.core.outcome import Kind, Stage, Verdict
+from harness.core.weights import scope_and_key, without_weights
 
 Stored = Mapping[str, Any]
 
@@ -61,7 +62,8 @@ def _limited(failure: Failure, command: str, *stages: Stage) -> str:
 
 def _compile(failure: Failure, *more_flags: str) -> str:
     flags = shlex.join([*failure.conditions.flags, *more_flags])
-    return _limited(failure, f'"$compiler" module.mlir {flags} -o out/module.vmfb', Stage.COMPILE)
+    module = "with_weights.mlir" if failure.trial.with_weights else "module.mlir"
+    return _limited(failure, f'"$compiler" {module} {flags} -o out/module.vmfb', Stage.COMPILE)
 
 
 def _pattern_steps(failure: Failure, files: dict[str, str]) -> Iterator[str]:
@@ -121,8 +123,12 @@ def _run_steps(failure: Failure, calls: Sequence[Stored], files: dict[str, str])
     start = f"{tool} --device={device}"
     run = [*runtime_flags(target), "--module=out/module.vmfb"]
     overwritten = failure.outcome.overwritten if failure.outcome.kind is Kind.OVERWRITTEN else ()
+    weights, whole = failure.trial.weights, last["inputs"]
+    run += dict.fromkeys(f"--parameters={scope_and_key(name)[0]}={whole[i]['file']}" for i, name in weights.items())
+    calls = [{**call, "inputs": without_weights(call["inputs"], weights)} for call in calls]
     if len(calls) > 1 or overwritten:
-        files["calls.mlir"] = driver_module(failure.trial.module, calls, overwritten)
+        returned = [without_weights(range(len(whole)), weights).index(i) for i in overwritten]
+        files["calls.mlir"] = driver_module(failure.trial.module, calls, returned)
         yield "# A second module makes the calls in order" + (", and returns the arguments." if overwritten else ".")
         yield "iree-compile calls.mlir -o out/calls.vmfb"
         run += ["--module=out/calls.vmfb", "--function=calls"]

@@ -12,7 +12,7 @@ import numpy as np
 from iree._runtime_libs import version as runtime_version
 
 from harness.backends.iree.archive import providers_of
-from harness.backends.iree.buffers import to_device, to_host
+from harness.backends.iree.buffers import copy_on_device, to_device, to_host
 from harness.backends.iree.chips import read_chip
 from harness.backends.iree.leftovers import Leftovers
 from harness.backends.process import wire
@@ -26,6 +26,7 @@ class Loaded:
     device: Any
     module: Any
     context: Any
+    is_cpu: bool
 
     def arguments(self, inputs: list[np.ndarray]) -> Any:
         arguments = rt.VmVariantList(len(inputs))
@@ -63,6 +64,7 @@ class RuntimeService:
         self._devices: dict[tuple[str, int | None], Opened] = {}
         self._loaded: dict[str, Loaded] = {}
         self._leftovers: dict[str, Leftovers] = {}
+        self._kept: dict[int, tuple[Any, Any]] = {}  # results with their devices, by number
         self._load_seconds = 0.0
         self._last_call: tuple[Loaded, list[np.ndarray], Any] | None = None
 
@@ -93,15 +95,14 @@ class RuntimeService:
             self._leftovers.pop(slot).wipe()
         self._loaded.pop(slot, None)
         device = self._open(driver, index).device
-        if not parameters:  # a result could be a view of the user's archive
-            self._leftovers[slot] = Leftovers(device)
+        self._leftovers[slot] = Leftovers(device)
         started = time.perf_counter()
         module = rt.VmModule.copy_buffer(self._instance, artifact)
         imports = [rt.create_hal_module(self._instance, device)]
         if parameters:
             imports.append(rt.create_io_parameters_module(self._instance, *providers_of(parameters)))
         context = rt.VmContext(self._instance, [*imports, module])
-        self._loaded[slot] = Loaded(device, module, context)
+        self._loaded[slot] = Loaded(device, module, context, driver.startswith("local"))
         self._load_seconds = time.perf_counter() - started
 
     def call(self, slot: str, function: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
@@ -113,6 +114,26 @@ class RuntimeService:
         if slot in self._leftovers:
             self._leftovers[slot].keep(results)
         return loaded.downloaded(results)
+
+    def call_keeping(
+        self, slot: str, function: str, inputs: Sequence[Any], kept: Sequence[Any], released: Sequence[int]
+    ) -> list[Any]:
+        """An input may be the number of a kept result. The call gets a copy of it, so that it never changes."""
+        loaded, numbers, arguments = self._loaded[slot], dict(kept), rt.VmVariantList(len(inputs))
+        for number in released:
+            self._kept.pop(number, None)
+        for each in inputs:
+            is_kept = isinstance(each, int)
+            arguments.push_ref(
+                copy_on_device(*self._kept[each], loaded.is_cpu) if is_kept else to_device(loaded.device, each)
+            )
+        results = loaded.invoke(function, arguments)
+        views = [results.get_as_object(i, rt.HalBufferView) for i in range(len(results))]
+        self._kept.update((number, (loaded.device, views[i])) for i, number in numbers.items())
+        return [view.shape if i in numbers else to_host(loaded.device, view) for i, view in enumerate(views)]
+
+    def kept_result(self, number: int) -> np.ndarray:
+        return to_host(*self._kept[number])
 
     def overwritten(self) -> list[int]:
         assert self._last_call

@@ -1,6 +1,7 @@
 """The advice as text."""
 
 import itertools
+import shlex
 
 from harness.core.advice import STRATEGY_TITLES, Advice, Strategy
 from harness.core.benchmark import show_seconds
@@ -30,6 +31,9 @@ def advice_lines(advice: Advice) -> list[str]:
         lines.append(f"the winner changes at {change.calls:,} calls, from {titles[0]} to {titles[1]}")
     if len(advice.crossovers) == 1:
         lines.append("the winner is the same for any number of calls")
+    if advice.winner == "buckets":
+        edges = f"{advice.size}={','.join(map(str, advice.edges))}"
+        lines.append(f"to build them: {shlex.join(['harness', 'ship', advice.id, '--buckets', edges])}")
     return [*lines, f"advice: {_recommendation(advice)}"]
 
 

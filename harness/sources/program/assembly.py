@@ -23,10 +23,12 @@ class Part:
 
 
 def assemble(name: str, slots: Sequence[Slot], parts: Sequence[Part]) -> str:
-    with mlir.parsed("module {\n" + "".join(map(_with_state, parts)) + "}") as module:
+    """Every public function takes the weights first, so that a trial can hold them as it does for any function."""
+    weights = [slot for slot in slots if slot.weight]
+    with mlir.parsed("module {\n" + "".join(_with_state(part, weights) for part in parts) + "}") as module:
         module.operation.attributes["sym_name"] = ir.StringAttr.get(name)
         with ir.InsertionPoint.at_block_begin(module.body):
-            for slot in slots:
+            for slot in (slot for slot in slots if not slot.weight):
                 kept = None if slot.initial is None else slot.initial.view(iree_globals.kept_dtype(slot.dtype))
                 initial = None if kept is None else mlir.dense_attribute(kept)
                 iree_globals.declare(slot.symbol, slot.declared, initial, slot.mutable)
@@ -35,25 +37,50 @@ def assemble(name: str, slots: Sequence[Slot], parts: Sequence[Part]) -> str:
         return mlir.to_text(module)
 
 
-def with_readers(module_text: str, readers: Mapping[str, Sequence[Slot]]) -> str:
-    """Adds functions that return the values of globals."""
+def with_accessors(
+    module_text: str,
+    weights: Sequence[Slot],
+    readers: Mapping[str, Sequence[Slot]],
+    writers: Mapping[str, Sequence[Slot]],
+) -> str:
+    """Adds functions that return the values of globals, and others that take new ones."""
+    if not (readers or writers):
+        return module_text
     with mlir.parsed(module_text) as module:
+        for name, slots in writers.items():
+            function = mlir.add_function(module, name, _types([*weights, *slots]), "public")
+            block = mlir.entry_block(function)
+            with ir.InsertionPoint(block):
+                for slot, value in zip(slots, list(block.arguments)[len(weights) :], strict=True):
+                    iree_globals.store(slot.symbol, slot.declared, value, may_be_a_copy=False)
+            mlir.finish_function(function, [])
         for name, slots in readers.items():
-            function = mlir.add_function(module, name, [], "public")
+            function = mlir.add_function(module, name, _types(weights), "public")
             with ir.InsertionPoint(mlir.entry_block(function)):
                 values = [iree_globals.load(slot.symbol, slot.declared) for slot in slots]
             mlir.finish_function(function, values)
         return mlir.to_text(module)
 
 
-def _with_state(part: Part) -> str:
+def _types(slots: Sequence[Slot]) -> list[Any]:
+    return [mlir.to_mlir_type(slot.dtype, slot.declared.shape) for slot in slots]
+
+
+def _with_state(part: Part, weights: Sequence[Slot]) -> str:
     with mlir.parsed(part.text) as module:
         main = mlir.functions(module)["main"]
         block, end = mlir.entry_block(main), mlir.children(main)[-1]
+        own, nowhere = list(block.arguments), ir.Location.unknown()
+        # Arguments can be added only at the end, so the method's own are added again after the weights.
+        given = {slot: block.add_argument(each, nowhere) for slot, each in zip(weights, _types(weights), strict=True)}
         with ir.InsertionPoint.at_block_begin(block):
-            for slot in part.reads:
-                block.arguments[0].replace_all_uses_with(iree_globals.load(slot.symbol, slot.declared))
-                block.erase_argument(0)
+            values = [
+                given[slot] if slot.weight else iree_globals.load(slot.symbol, slot.declared) for slot in part.reads
+            ]
+        values += [block.add_argument(each.type, each.location) for each in own[len(values) :]]
+        for value in values:
+            block.arguments[0].replace_all_uses_with(value)
+            block.erase_argument(0)
         returned = list(end.operands)
         count = len(returned) - len(part.writes)
         with ir.InsertionPoint(end):

@@ -12,6 +12,7 @@ import numpy as np
 from harness.core.case import Lazy, as_tuple
 from harness.core.errors import UsageError
 from harness.core.spec import ElementType, Spec
+from harness.sources.program.graphs import holds_objects, nnx
 
 NUMBERS = (bool, int, float, complex)
 
@@ -96,7 +97,8 @@ class Kernel:
         named = {position for position, name in enumerate(self._names) if name in self.static}
         numbers = [n for n, value in enumerate(arguments) if n in named | self._numbers or _is_setting(value)]
         names = [name for name, value in keywords.items() if name in self.static or _is_setting(value)]
-        return jax.jit(self.function, static_argnums=numbers, static_argnames=names)(*arguments, **keywords)
+        jit = nnx().jit if holds_objects((arguments, keywords)) else jax.jit  # which would lose what it changes in them
+        return jit(self.function, static_argnums=numbers, static_argnames=names)(*arguments, **keywords)
 
 
 def _is_setting(value: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from harness.sources.program import declaring, layout
 from harness.sources.program.declaring import ProgramError
+from harness.sources.program.state import Holder
 from harness.sources.program.traced import Method, Traced, trace_class
 
 CLASS_INFO, INFO = "__harness_class_info__", "__harness_info__"
@@ -32,8 +33,8 @@ class ClassInfo:
         return trace_class(self._cls, self.export_name)
 
 
-class Runner(Protocol):
-    """Holds one instance's state."""
+class Runner(Holder, Protocol):
+    """Makes one instance's calls."""
 
     def call(self, method: Method, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[np.ndarray]: ...
 

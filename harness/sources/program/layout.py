@@ -4,7 +4,7 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -13,8 +13,11 @@ import numpy as np
 from harness.core import dtypes
 from harness.core.case import Lazy
 from harness.core.spec import ElementType, Spec
+from harness.core.weights import SCOPE, Weights, scoped
 from harness.ir.mlir import TensorType
 from harness.sources.program.declaring import NUMBERS, GlobalDeclaration, Kernel, ProgramError, has_type, loaded
+from harness.sources.program.graphs import Graph, holds_objects, readable_names
+from harness.sources.tracing.skeleton import Parts, is_key, split, without_key_type
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -111,7 +114,7 @@ def global_declarations(cls: type) -> dict[str, GlobalDeclaration]:
     for name, member in members(cls).items():
         if isinstance(member, GlobalDeclaration):
             found[name] = member
-        elif any(_can_be_state(leaf) or isinstance(leaf, Lazy) for leaf in jax.tree.leaves(member)):
+        elif any(_can_be_state(leaf) or isinstance(leaf, Lazy | Weights) for leaf in jax.tree.leaves(member)):
             found[name] = GlobalDeclaration(member)
     return found
 
@@ -124,7 +127,7 @@ def dtype_of(leaf: Any, title: str) -> np.dtype:
     """A spec means its dtype exactly. An array is narrowed to 32 bits wherever JAX would narrow it."""
     dtype = leaf.dtype if has_type(leaf) else np.asarray(leaf).dtype
     if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
-        raise ProgramError(f"{title} is a typed key; hold jax.random.key_data(key), and wrap it where it is used")
+        raise ProgramError(f"{title} is a typed key; pass jax.random.key_data(key), and wrap it where it is used")
     if not dtypes.is_supported(np.dtype(dtype)):
         raise ProgramError(f"{title} has the dtype {dtype}, which cannot cross the runtime boundary")
     return np.dtype(dtype if isinstance(leaf, Spec) else jax.dtypes.canonicalize_dtype(dtype))
@@ -147,6 +150,9 @@ class Slot:
     initial: np.ndarray | None  # None: its size is open, so it has no value until one is stored
     # A Python number stays one, so that it can serve as a size, unless a method stores to it.
     is_number: bool
+    name: str = ""  # as a file of state has it: params.w
+    key_impl: Any = None  # of a typed key, which is held as its data
+    weight: str | None = None  # the parameter that gives its value
 
     @property
     def declared(self) -> TensorType:
@@ -164,17 +170,42 @@ class Layout:
         self.slots: list[Slot] = []
         self.attributes: dict[str, Any] = {}
         self._by_identity: dict[int, list[Slot]] = {}
-        for name, declaration in declarations.items():
-            paths, tree = jax.tree_util.tree_flatten_with_path(loaded(declaration.value))
-            self.attributes[name] = jax.tree.unflatten(tree, self._leaves(name, declaration, paths))
+        values = {name: _resolved(name, each.value) for name, each in declarations.items()}
+        weights = [name for name, each in declarations.items() if isinstance(each.value, Weights)]
+        self._scopes = {name: SCOPE if len(weights) == 1 else name.lstrip("_") or name for name in weights}
+        objects = {name: value for name, value in values.items() if holds_objects(value)}
+        self.graph, self.graph_slots = Graph(objects) if objects else None, list[Slot]()
+        for name, value in values.items():
+            if name not in objects:
+                self.attributes[name] = self._with_slots(name, declarations[name], value, may_share=name not in weights)
+        if self.graph:
+            # A copy of a model holds the very arrays of the original, and is no alias of it.
+            state = self.graph.state
+            self.attributes |= dict.fromkeys(objects, ())
+            self.attributes |= {name: self._with_slots(name, declarations[name], state[name], False) for name in state}
+            self.graph_slots = [slot for name in sorted(state) for slot in jax.tree.leaves(self.attributes[name])]
+        for name in (name for name, count in Counter(slot.name for slot in self.slots).items() if count > 1):
+            for slot in (slot for slot in self.slots if slot.name == name):
+                slot.name = slot.path
         for symbol, count in Counter(slot.symbol for slot in self.slots).items():
             if count > 1:
                 raise ProgramError(f"two globals are exported as {symbol.rpartition('$')[0]!r}; rename one")
 
-    def _leaves(self, name: str, declaration: GlobalDeclaration, paths: list[Any]) -> Iterator[Any]:
+    def _with_slots(self, name: str, declaration: GlobalDeclaration, value: Any, may_share: bool) -> Any:
+        (paths, tree), first = jax.tree_util.tree_flatten_with_path(value), len(self.slots)
+        leaves = list(self._leaves(name, declaration, paths, may_share))
+        own, stem = set(self.slots[first:]), declaration.export_name or name.lstrip("_") or name
+        for slot, key in zip(leaves, readable_names(value), strict=True):
+            if isinstance(slot, Slot) and slot in own:
+                slot.name = f"{stem}.{key}" if key else stem
+                slot.weight = scoped(self._scopes[name], key or stem) if name in self._scopes else None
+                slot.is_number &= may_share
+        return jax.tree.unflatten(tree, leaves)
+
+    def _leaves(self, name: str, declaration: GlobalDeclaration, paths: list[Any], may_share: bool) -> Iterator[Any]:
         # Within one tree, an array that appears twice is two globals: Cache(zeros, zeros) means no alias.
         counts = Counter(id(leaf) for _, leaf in paths)
-        earlier = {key: list(self._by_identity[key]) for key in counts if key in self._by_identity}
+        earlier = {key: list(self._by_identity[key]) for key in counts if may_share and key in self._by_identity}
         for number, (path, leaf) in enumerate(paths):
             title = name + jax.tree_util.keystr(path)
             if not _can_be_state(leaf):
@@ -191,13 +222,17 @@ class Layout:
                 self.slots.append(
                     slot := _slot(f"{declaration.export_name or name}${number}", title, leaf, declaration)
                 )
-                if isinstance(leaf, np.ndarray | jax.Array):
+                if may_share and isinstance(leaf, np.ndarray | jax.Array):
                     self._by_identity.setdefault(id(leaf), []).append(slot)
                 yield slot
 
     @property
     def globals(self) -> list[Slot]:
         return [slot for slot in self.slots if not slot.is_number]
+
+    @property
+    def weights(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.weight]
 
     @property
     def state_names(self) -> frozenset[str]:
@@ -210,11 +245,23 @@ class Layout:
         )
 
 
+def _resolved(name: str, value: Any) -> Any:
+    if isinstance(value, Weights):
+        return split(value, name, parts := Parts()).build(iter(parts.leaves), {})
+    value = loaded(value)
+    if any(isinstance(leaf, Weights) for leaf in jax.tree.leaves(value)):
+        raise ProgramError(f"{name} holds weights among other things; give them an attribute of their own")
+    return value
+
+
 def _slot(symbol: str, title: str, leaf: Any, declaration: GlobalDeclaration) -> Slot:
+    if is_key(leaf):
+        example = jax.numpy.zeros((), leaf.dtype) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
+        return replace(_slot(symbol, title, without_key_type(leaf), declaration), key_impl=jax.random.key_impl(example))
     dtype, shape = dtype_of(leaf, f"the global {title}"), _fixed_sizes(leaf)
     initial = None
     if declaration.initialize and (isinstance(leaf, np.ndarray | np.generic | jax.Array) or type(leaf) in NUMBERS):
-        initial = np.array(leaf, dtype)
+        initial = np.array(leaf, dtype, copy=None if isinstance(declaration.value, Weights) else True)
     elif None not in shape:
         initial = np.zeros([size or 0 for size in shape], dtype)
     return Slot(

@@ -11,9 +11,11 @@ import numpy as np
 from harness.core.errors import UsageError
 from harness.ir.interface import Interface, as_array
 from harness.ir.mlir import TensorType
-from harness.sources.program.assembly import Part, assemble
+from harness.ir.parameters import with_weights
+from harness.sources.program.assembly import Part, assemble, with_accessors
 from harness.sources.program.declaring import Kernel
 from harness.sources.program.layout import Layout, Slot, entries, entry_of, global_declarations, members
+from harness.sources.program.state import Group, groups_of
 from harness.sources.program.tracing import PureMethod, Retrace, trace_method
 from harness.sources.tracing.export import export_as_bound, lower_for_cpu
 
@@ -23,7 +25,8 @@ Shapes = tuple[tuple[int, ...], ...]
 class Method:
     def __init__(self, title: str, pure: PureMethod) -> None:
         self.title, self.pure, self.name = title, pure, pure.entry.export_name
-        self.text = export_as_bound(pure.binding, {}).text
+        self.exported = export_as_bound(pure.binding, {})
+        self.text = self.exported.text
         self._interface = Interface(self.text)
         self.results: list[TensorType] = self._interface.outputs[: pure.out_tree.num_leaves]
         self.stored_shapes = functools.lru_cache(maxsize=1024)(self._stored_shapes)
@@ -87,10 +90,37 @@ class Method:
 
 @dataclass(frozen=True, eq=False)
 class Traced:
-    text: str
+    pure_text: str  # its functions take the weights as their first arguments
     slots: Sequence[Slot]
     methods: Mapping[str, Method]
     state_names: frozenset[str]  # the attributes that hold a global, and not just Python numbers
+
+    @property
+    def weights(self) -> dict[int, Slot]:
+        return dict(enumerate(slot for slot in self.slots if slot.weight))
+
+    @property
+    def weight_names(self) -> dict[int, str]:
+        return {position: str(slot.weight) for position, slot in self.weights.items()}
+
+    @functools.cached_property
+    def groups(self) -> list[Group]:
+        """A global that no method stores to is a constant, and a function that set it would make it a slow one."""
+        stored = {slot for method in self.methods.values() for slot in method.pure.writes}
+        return groups_of([slot for slot in self.slots if slot in stored])
+
+    def with_accessors(self, more_readers: Mapping[str, Sequence[Slot]] | None = None) -> str:
+        """`pure_text`, with the functions that get and set the state."""
+        readers = {**{group.getter: group.slots for group in self.groups}, **(more_readers or {})}
+        writers = {group.setter: group.slots for group in self.groups}
+        return with_accessors(self.pure_text, list(self.weights.values()), readers, writers)
+
+    def with_parameters(self, text: str) -> str:
+        return with_weights(text, self.weight_names)[0] if self.weights else text
+
+    @functools.cached_property
+    def text(self) -> str:
+        return self.with_parameters(self.pure_text)
 
     def initial_state(self) -> dict[Slot, Any]:
         return {slot: slot.initial for slot in self.slots if slot.initial is not None}

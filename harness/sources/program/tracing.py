@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
+from jax.extend.core import find_top_trace, get_opaque_trace_state, set_current_trace
 
 from harness.core import dtypes
 from harness.core.errors import unknown_name
@@ -19,7 +19,7 @@ from harness.ir.interface import adapt
 from harness.sources.program.declaring import NUMBERS, ProgramError, has_type, loaded
 from harness.sources.program.layout import EntryPoint, Layout, Slot, dims_of, dtype_of
 from harness.sources.tracing.binding import Binding
-from harness.sources.tracing.skeleton import Parts, split_each
+from harness.sources.tracing.skeleton import Parts, split_each, without_key_type
 
 FRAME = "__harness_frame__"  # in the __dict__ of the instance that a method gets as self
 
@@ -27,22 +27,55 @@ _current: contextvars.ContextVar["Frame | None"] = contextvars.ContextVar("frame
 
 
 class Retrace(BaseException):
-    """A Python number has turned out to be state, so whatever was traced with it as a constant is wrong."""
+    """A Python number or a weight has turned out to be state, so whatever was traced before is wrong."""
 
 
 class Frame:
     """The state as one run of one method sees it."""
 
     def __init__(self, title: str, layout: Layout, values: dict[Slot, Any]) -> None:
+        values = {slot: _as_seen(slot, value) for slot, value in values.items()}
         self._title, self._layout, self._values = title, layout, values
+        self._objects: dict[str, Any] | None = None  # NNX's, once the method has used one
         self.read_first: dict[Slot, None] = {}
         self.stored: dict[Slot, Any] = {}
         self.touched: set[str] = set()
         self._handles = {id(value): (slot, value) for slot, value in values.items()}
         self._lent: list[tuple[str, Any, list[Any]]] = []
-        self._trace = get_opaque_trace_state()
+        self._trace, self._own_trace = get_opaque_trace_state(), find_top_trace(())
+
+    def _graph_objects(self, name: str) -> dict[str, Any] | None:
+        """The same objects each time, unless this attribute is none of them."""
+        graph = self._layout.graph
+        if graph is None or name not in graph.names:
+            return None
+        if self._objects is None:
+            leaves = list(map(self._value_of, self._layout.graph_slots))
+            # Made inside a scan or a grad, they would belong to it, and NNX would let nothing outside change them.
+            with set_current_trace(self._own_trace):
+                self._objects = graph.objects(leaves)
+        return self._objects
+
+    def _store_objects(self) -> None:
+        """What the method has changed in them."""
+        if self._objects is None or self._layout.graph is None:
+            return
+        leaves, self._objects = self._layout.graph.leaves(self._objects), None
+        if leaves is None:
+            raise ProgramError(
+                f"{self._title} adds an array to {' or '.join(self._layout.graph.names)}, or takes one away, and a "
+                "Program's globals are fixed. Make every variable, such as a cache, before the class is defined"
+            )
+        for slot, leaf in zip(self._layout.graph_slots, leaves, strict=True):
+            if leaf is not self._values[slot]:
+                if slot.weight:  # of a model, only what no method changes is a weight
+                    slot.weight = None
+                    raise Retrace
+                self._store(slot, leaf)
 
     def read(self, name: str) -> Any:
+        if objects := self._graph_objects(name):
+            return objects[name]
         tree = jax.tree.map(self._value_of, self._layout.attributes[name])
         self._lent.append((name, tree, jax.tree.leaves(tree)))
         return tree
@@ -62,6 +95,10 @@ class Frame:
                 f"{self._title} assigns to self.{name}, which is not a global; give it a first value in the class "
                 f"body. {unknown_name('global', name, self._layout.attributes)}"
             )
+        if objects := self._graph_objects(name):
+            self._check_unconditional(name)
+            objects[name] = value
+            return
         self._store_tree(name, self._layout.attributes[name], value)
         self._lent = [each for each in self._lent if each[0] != name]
 
@@ -74,14 +111,19 @@ class Frame:
             return self._handles[id(leaf)][0]
 
         slots = jax.tree.map(slot_of, target)
+        if not set(self._layout.graph_slots).isdisjoint(jax.tree.leaves(slots)):
+            self._store_objects()  # they are made anew from the globals
         self._store_tree(", ".join(slot.path for slot in jax.tree.leaves(slots)[:3]), slots, value)
 
-    def _store_tree(self, name: str, slots: Any, value: Any) -> None:
+    def _check_unconditional(self, name: str) -> None:
         if get_opaque_trace_state() != self._trace:
             raise ProgramError(
                 f"{self._title} stores to {name} inside a kernel or a JAX transformation such as cond or scan, where "
                 "the store would be lost or unconditional; return the value from there, and store it in the method"
             )
+
+    def _store_tree(self, name: str, slots: Any, value: Any) -> None:
+        self._check_unconditional(name)
         tree: Any = jax.tree.structure(slots)
         try:
             leaves = tree.flatten_up_to(value)
@@ -97,6 +139,10 @@ class Frame:
                 raise ProgramError(f"{self._title} cannot store to {name}: its {target!r:.60} is not an array")
 
     def _store(self, slot: Slot, value: Any) -> None:
+        if slot.weight:
+            raise ProgramError(
+                f"{self._title} cannot store to {slot.path}: weights never change. Make it a plain global"
+            )
         if not slot.mutable:
             raise ProgramError(f"{self._title} cannot store to {slot.path}: it was exported with mutable=False")
         if slot.is_number:
@@ -105,8 +151,8 @@ class Frame:
             slot.is_number = False
             raise Retrace
         # A copy is a new object, so that store_global can tell this global from wherever the value came from.
-        handle = jnp.copy(self._fitted(slot, value))
-        self._values[slot] = self.stored[slot] = handle
+        self.stored[slot] = jnp.copy(self._fitted(slot, without_key_type(value) if slot.key_impl else value))
+        handle = self._values[slot] = _as_seen(slot, self.stored[slot])
         self._handles[id(handle)] = slot, handle
 
     def _fitted(self, slot: Slot, value: Any) -> Any:
@@ -131,13 +177,18 @@ class Frame:
             )
         return jnp.asarray(value, slot.dtype)
 
-    def check_nothing_is_lost(self) -> None:
+    def finish(self) -> None:
+        self._store_objects()
         for name, tree, leaves in self._lent:
             if list(map(id, jax.tree.leaves(tree))) != list(map(id, leaves)):
                 raise ProgramError(
                     f"{self._title} changes self.{name} in place, which stores nothing; assign the whole of it, "
                     f"as in self.{name} = {{**self.{name}, key: value}}"
                 )
+
+
+def _as_seen(slot: Slot, value: Any) -> Any:
+    return jax.random.wrap_key_data(value, impl=slot.key_impl) if slot.key_impl else value
 
 
 def store_global(global_value: object, new_value: object) -> None:
@@ -187,7 +238,7 @@ def trace_method(cls: type, layout: Layout, entry: EntryPoint) -> PureMethod:
             result = _run(
                 cls, entry, frame, dict(zip(names, jax.tree.unflatten(in_tree, leaves[len(reads) :]), strict=True))
             )
-            frame.check_nothing_is_lost()
+            frame.finish()
             return result, list(frame.stored.values())
 
         shapes = _shapes([*(slot.example for slot in reads), *examples])

@@ -68,6 +68,12 @@ def results_outline(out_tree: Any) -> Outline:
     return outline(out_tree.unflatten([np.zeros(()) for _ in range(out_tree.num_leaves)]))
 
 
+def is_plain(out_tree: Any) -> bool:
+    """Whether `restored` has nothing to do."""
+    node = out_tree and out_tree.node_data()
+    return not node or node[0] not in (_WithUpdates, _Flat)
+
+
 def results_tree(out_tree: Any) -> Any:
     """Without the updates."""
     return out_tree.children()[0] if _has_updates(out_tree) else out_tree

@@ -208,18 +208,29 @@ class _Weights(Skeleton):
             raise UsageError(f"{path} holds the module's weights, which it has already; give None in their place")
 
 
+def parameter_skeletons(skeleton: Skeleton) -> dict[str, Skeleton]:
+    assert isinstance(skeleton, _Node)
+    return dict(skeleton.children)
+
+
 def argument_outlines(skeleton: Skeleton) -> list[tuple[str, Outline]]:
     """Of a function's parameters by name, without those that are wholly weights."""
     assert isinstance(skeleton, _Node)
     return [(name, child.outline()) for name, child in skeleton.children if not isinstance(child, _Weights)]
 
 
+def weight_parameters(skeleton: Skeleton | None) -> list[str]:
+    """The names of a function's parameters that are wholly weights."""
+    children = skeleton.children if isinstance(skeleton, _Node) else ()
+    return [name for name, child in children if isinstance(child, _Weights)]
+
+
 def with_places_for_weights(skeleton: Skeleton, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """A caller leaves out each argument that is wholly weights."""
-    children = skeleton.children if isinstance(skeleton, _Node) else ()
-    left_out = [name for name, child in children if isinstance(child, _Weights)]
-    if not left_out:
+    if not (left_out := weight_parameters(skeleton)):
         return arguments
+    assert isinstance(skeleton, _Node)
+    children = skeleton.children
     if len(arguments) != len(children) - len(left_out):
         taken = ", ".join(name for name, _ in children if name not in left_out) or "none"
         raise UsageError(
@@ -254,6 +265,12 @@ def split(value: Any, path: str, parts: Parts, numbers_are_static: bool = False)
     return _split_node(value, path, parts, numbers_are_static or _is_a(value, "equinox", "Module"))
 
 
+def named_weights(source: Any, name: str) -> dict[str, Any]:
+    """The leaves of a pytree or a file, under the names that they would have as the weights called `name`."""
+    split(source if isinstance(source, Weights) else Weights(source), name, parts := Parts())
+    return {key: parts.leaves[position] for position, key in parts.weights[name].items()}
+
+
 def _split_weights(weights: Weights, path: str, parts: Parts) -> Skeleton:
     (tree, file), first, sets_before = weight_trees.loaded(weights), len(parts.leaves), len(parts.weights)
     content = split(tree, path, parts)
@@ -266,7 +283,7 @@ def _split_weights(weights: Weights, path: str, parts: Parts) -> Skeleton:
     for key in (key for key, count in Counter(keys.values()).items() if count > 1):
         raise UsageError(f"two of the weights {path} would be named {key!r}; rename one")
     if file is not None:
-        parts.leaves[first:] = [weight_trees.filled(key, parts.leaves[i], file) for i, key in keys.items()]
+        parts.leaves[first:] = weight_trees.filled(file, {key: parts.leaves[i] for i, key in keys.items()}).values()
     parts.is_plain, parts.weights[path] = False, keys
     return _Weights(content)
 

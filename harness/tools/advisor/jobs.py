@@ -78,7 +78,7 @@ class Job:
         if len(trials) > 1:
             module = "".join(with_prefix(trial.module, member_prefix(i)) for i, trial in enumerate(trials))
         timeout = engine.settings.limits(trials[0].timeout).seconds * len(trials)
-        return Trial(module, timeout=timeout), sum(seconds) + time.perf_counter() - started
+        return Trial(module, timeout=timeout, weights=trials[0].weights), sum(seconds) + time.perf_counter() - started
 
 
 class Workbench:

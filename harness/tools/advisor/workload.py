@@ -80,7 +80,7 @@ def make_workload(where: str, module: ModuleType, sizes: Mapping[str, Mapping[in
     case_subjects(name, case)  # refuses a declaration that is wrong
     held = {other: tuple(sizes.get(other, values))[:1] for other, values in declared.items() if other != size}
     static, substitute = ({key: values[:1] for key, values in axes.items()} for axes in (case.static, case.substitute))
-    case = replace(case, sizes=held, dynamic={}, static=static, substitute=substitute, patterns=())
+    case = replace(case, sizes=held, dynamic={}, static=static, substitute=substitute, patterns=(), together=())
     return Workload(where, name, _with_true_mask(case), size, sizes[size])
 
 

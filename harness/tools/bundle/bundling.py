@@ -17,6 +17,7 @@ from harness.run.listing import Listing
 from harness.run.reproducer import conditions_of, failure_of, reproducer_files, with_rewrites
 from harness.run.setup import Setup
 from harness.run.stray_writes import stray_findings
+from harness.run.workarounds import ready_to_store
 from harness.sources.subject import Subject
 from harness.store.bundles import BundleWriter
 from harness.store.failures import store_conditions
@@ -93,7 +94,7 @@ class Bundler:
         conditions = conditions_of(self._engine, listing.id, subject.case, target, trial)
         trial, conditions = with_rewrites(self._engine, trial, conditions)
         run = {
-            **store_trial(store, trial),
+            **store_trial(store, ready_to_store(trial, self._engine.backends.of(target))),
             "source": store("source.txt", subject.source().encode(errors="replace")),
             "strays": list(map(asdict, strays)),
             "origin": store_conditions(conditions),

@@ -11,6 +11,7 @@ from harness.core.failure import Failure
 from harness.core.machine import describe_machine
 from harness.core.markdown import code_span, fenced
 from harness.core.outcome import Stage
+from harness.core.weights import scope_and_key
 from harness.ir.culprits import Culprit
 from harness.store.trials import store_array, writer_to
 
@@ -52,7 +53,7 @@ def _paragraphs(
     yield "### Steps to reproduce your issue"
     if len(trial.module) <= _LONGEST_MODULE:
         yield "Save this as `reduced.mlir`:"
-        yield fenced(trial.module, "mlir")
+        yield fenced(trial.with_weights or trial.module, "mlir")
     else:
         yield "The module, `reduced.mlir`, is too long to show and is attached."
     if not conditions.target.device.control:
@@ -82,7 +83,10 @@ def _commands(failure: Failure) -> Iterator[str]:
         if (literal := _literal(array))
         else operand(store_array(writer_to({}, "reduced/"), f"call0_input{i}", array))
         for i, array in enumerate(call.inputs)
+        if i not in failure.trial.weights
     ]
+    scopes = dict.fromkeys(scope_and_key(name)[0] for name in failure.trial.weights.values())
+    inputs += [f"--parameters={scope}=reduced/{scope}.safetensors" for scope in scopes]
     run = ["iree-run-module", f"--device={failure.conditions.target.device.driver}", "--module=reduced.vmfb"]
     lines.append(shlex.join([*run, f"--function={call.function}", *inputs]))
     yield fenced("\n".join(lines), "sh")

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from harness.core.failure import Failure
 from harness.core.outcome import Kind, Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.trial import Ambiguity, Arrays, Call, Trial, result_paths
+from harness.core.weights import WeightNames, renumbered
 from harness.ir import edits, resizing
 from harness.ir.donation import donated_arguments, with_donation
 from harness.ir.edits import Edited
@@ -30,6 +31,7 @@ _GROSS = 1e4  # an error this many times what is allowed is as bad as any
 class Candidate:
     text: str  # with locations
     inputs: tuple[np.ndarray, ...] | None = None  # None: it is only compiled
+    weights: WeightNames = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Reducer:
     def __init__(self, engine: Engine, target: Target, failure: Failure, tell: Callable[[str], None]) -> None:
         self._engine, self._target, self._tell = engine, target, tell
         self._outcome, self._original = failure.outcome, failure.trial
+        self._shapes = failure.shapes
         self._rejected: set[str] = set()
         self._least_error = 1.0
         self._step = "fixed the dynamic sizes"
@@ -96,7 +99,8 @@ class Reducer:
     def run(self) -> None:
         self._confirm()
         self._specialise()
-        steps: dict[str, Callable[[], None]] = {
+        steps: dict[str, Callable[[], object]] = {
+            "made the weights arguments": lambda: self._accept(lambda: replace(self._program, weights={})),
             "dropped results": self._drop_results,
             "inlined calls": self._inline,
             "removed ops": self._remove_operations,
@@ -118,7 +122,7 @@ class Reducer:
 
     def _confirm(self) -> None:
         seen = Outcome(Verdict.PASS, Stage.NUMERICS)
-        for program in self._starts():
+        for program in (replace(each, weights=self._original.weights) for each in self._starts()):
             failing = self._judge(program)
             if failing.outcome.signature == self._outcome.signature:
                 # Otherwise the search could slip from a gross error to some op that is a little off.
@@ -176,6 +180,7 @@ class Reducer:
         calls = () if inputs is None else (Call(inputs, result_paths(edits.count_results(module))),)
         tolerance = self._original.tolerance
         trial = Trial(module, calls, tolerance=tolerance, located=program.text, ambiguity=Ambiguity.ERROR)
+        trial = replace(trial, weights=program.weights)
         outcome = self._engine.judge(trial, self._target)
         return Failing(program, trial, outcome, _worst(self._engine.oracle, trial, outcome))
 
@@ -204,20 +209,22 @@ class Reducer:
         def make() -> Candidate:
             edited, donated = edit(base.text, *arguments), donated_arguments(base.text)
             text = with_donation(edited.text, [new for new, old in enumerate(edited.sources) if old in donated])
+            weights = renumbered(base.weights, edited.sources)
             if base.inputs is None:
-                return Candidate(text)
+                return Candidate(text, weights=weights)
             values = list(base.inputs)
             if edited.feeder:
                 values += self._evaluate(edited.feeder, values)
-            return Candidate(text, tuple(values[source] for source in edited.sources))
+            return Candidate(text, tuple(values[source] for source in edited.sources), weights)
 
         return self._accept(make)
 
     def _specialise(self) -> None:
         base, calls = self._program, self._original.calls
         inputs = calls[0].inputs if base.inputs is None and calls else base.inputs
-        if inputs is not None and len(inputs) == len(resizing.argument_shapes(base.text)):
-            shapes, donated = [each.shape for each in inputs], donated_arguments(base.text)
+        shapes = self._shapes if inputs is None else [each.shape for each in inputs]
+        if (shapes or inputs is not None) and len(shapes) == len(resizing.argument_shapes(base.text)):
+            donated = donated_arguments(base.text)
             self._accept(lambda: replace(base, text=with_donation(resizing.specialised(base.text, shapes), donated)))
 
     def _drop_results(self) -> None:
@@ -275,17 +282,17 @@ class Reducer:
 
 
 def _key(program: Candidate) -> str:
-    return content_key(edits.without_locations(program.text), program.inputs)
+    return content_key(edits.without_locations(program.text), program.inputs, list(program.weights))
 
 
 def _resized(base: Candidate, resize: Resize) -> Candidate:
     text = with_donation(resizing.resized(base.text, resize), donated_arguments(base.text))
     if base.inputs is None:
-        return Candidate(text)
+        return replace(base, text=text)
     arrays = list(map(resize.crop, base.inputs, resizing.argument_shapes(base.text)))
     if "stablehlo.scatter" in text:
         # An index that was in bounds must stay so, or the search would slip to another bug.
         for array in arrays:
             if array.dtype.kind in "iu":
                 array[(array >= resize.new) & (array < resize.old)] = resize.new - 1
-    return Candidate(text, tuple(arrays))
+    return Candidate(text, tuple(arrays), base.weights)

@@ -15,6 +15,7 @@ from harness.ir import culprits, edits, resizing
 from harness.run.engine import Engine
 from harness.run.reproducer import conditions_of, reproducer_files, target_here
 from harness.run.search import Ending, budget
+from harness.run.workarounds import ready_to_store
 from harness.tools.reduce.bug_report import bug_report
 from harness.tools.reduce.reducer import Failing, Reducer, why_irreducible
 
@@ -72,7 +73,8 @@ def _conclude(
     text = best.program.text
     first_wrong = culprits.source_of_result(text, best.worst.output) if best.worst and is_minimal else None
     remaining = culprits.remaining(text)
-    write_atomically(folder / REDUCED_FILE, best.trial.module)
+    reduced = replace(reduced, trial=ready_to_store(reduced.trial, engine.backends.of(reduced.conditions.target)))
+    write_atomically(folder / REDUCED_FILE, reduced.trial.with_weights or best.trial.module)
     write_atomically(folder / REPORT_FILE, bug_report(reduced, remaining, first_wrong, summary))
     shutil.rmtree(folder / REDUCED_FOLDER, ignore_errors=True)
     write_folder(folder / REDUCED_FOLDER, reproducer_files(engine, reduced))

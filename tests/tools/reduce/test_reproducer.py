@@ -194,8 +194,8 @@ def test_a_folder_that_is_damaged_or_newer_is_refused(failed, project):
     (folder / manifest["calls"][0]["inputs"][0]["file"]).write_bytes(b"\x93NUMPY")
     with pytest.raises(UsageError, match="is damaged"):
         read_failure(folder)
-    (folder / "failure.json").write_text(json.dumps({**manifest, "format": 2}))
-    with pytest.raises(UsageError, match=r"format 2.*upgrade"):
+    (folder / "failure.json").write_text(json.dumps({**manifest, "format": 3}))
+    with pytest.raises(UsageError, match=r"format 3.*upgrade"):
         read_failure(folder)
     with pytest.raises(UsageError, match="not a failure's folder"):
         read_failure(folder.parent)
