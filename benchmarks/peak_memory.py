@@ -1,6 +1,6 @@
 """What a large model costs in memory: the peak of all of a run's processes together, each with an empty cache.
 
-python -m benchmarks.peak_memory [--constant-mb 100] [--weights-mb 2000] [--weights-type f32]
+python -m benchmarks.peak_memory [--constant-mb 100] [--weights-mb 2000] [--weights-type f32] [--as-arguments]
 
 Pages that processes share count once. A case of no size gives what the libraries take by themselves.
 """
@@ -25,7 +25,7 @@ W = np.random.default_rng(0).standard_normal(({rows}, 1000), dtype=np.float32)
 def constant(x): return W @ x
 """
 _WEIGHTS = """
-@case([{type}["{width},{width}"].between(-0.03, 0.03)] * {layers}, {type}["4,{width}"], timeout=900)
+@case({given_as}([{type}["{width},{width}"].between(-0.03, 0.03)] * {layers}), {type}["4,{width}"], timeout=900)
 def model(weights, x):
     for each in weights:
         x = jnp.tanh(x @ each)
@@ -72,6 +72,7 @@ def main() -> None:
     parser.add_argument("--constant-mb", type=int, default=100)
     parser.add_argument("--weights-mb", type=int, default=2000)
     parser.add_argument("--weights-type", choices=["f32", "bf16"], default="f32")
+    parser.add_argument("--as-arguments", action="store_true", help="pass the weights without harness.weights")
     arguments = parser.parse_args()
     idle = peak_of(_CONSTANT.format(rows=20)).total()
     print(f"the empty case: {idle / 1e6:,.0f} MB", flush=True)
@@ -79,7 +80,8 @@ def main() -> None:
         report("a constant", size, _CONSTANT.format(rows=size // 4000), idle)
     layer_bytes = _WIDTH**2 * {"f32": 4, "bf16": 2}[arguments.weights_type]
     if layers := round(arguments.weights_mb * 10**6 / layer_bytes):
-        cases = _WEIGHTS.format(type=arguments.weights_type, width=_WIDTH, layers=layers)
+        given_as = "list" if arguments.as_arguments else "weights"
+        cases = _WEIGHTS.format(given_as=given_as, type=arguments.weights_type, width=_WIDTH, layers=layers)
         report("weights", layers * layer_bytes, cases, idle)
 
 

@@ -123,6 +123,13 @@ class TakesWeights(Protocol):
 
 
 @runtime_checkable
+class FillsInConstants(Protocol):
+    """It gives its compiler a module through `large_constants.write_module`, so no text holds a large constant."""
+
+    fills_in_constants: bool
+
+
+@runtime_checkable
 class KeepsResults(Protocol):
     """A result can stay in its worker, under a number, and be an argument of a later call."""
 

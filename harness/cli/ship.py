@@ -1,4 +1,5 @@
 import argparse
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -64,6 +65,8 @@ def _ship(collected: Collected, arguments: argparse.Namespace) -> int:
         with stage(title := f"[{number}/{len(orders)}] {order.listing.id}"):
             outcome, passed = judged(setup, order)
         tell(f"{title}  {outcome.verdict}{', weak' * outcome.weak}")
+        if passed and passed.calling.has_made_up_weights:
+            tell(f"warning: the weights of {order.name} are specs, so the values that are shipped were drawn at random")
         shipment += [passed] if passed and order.is_shipped else []
         failures += [(order, outcome)] if outcome.verdict.is_failure else []
         refusals += [] if passed else [f"{order.listing.id}: {objection(order, outcome)}"]
@@ -141,4 +144,4 @@ def _summary(manifest: Mapping[str, Any], folder: Path) -> Iterator[str]:
     if target["cpu"]:
         needs = f", and needs {', '.join(target['needs'])}" * bool(target["needs"])
         yield f"target CPU: {target['cpu']} ({target['architecture']}){needs}. --cpu chooses an older one"
-    yield f"check it where it is to run: sh {folder / 'run.sh'}"
+    yield f"check it where it is to run: sh {shlex.quote(str(folder / 'run.sh'))}"

@@ -54,6 +54,7 @@ class Accessors:
 class Calling:
     functions: Mapping[str, Entry]
     state: Sequence[Accessors] | None = None  # None: it is no Program
+    has_made_up_weights: bool = False  # a spec stands for one
 
 
 def node(kind: str, children: Mapping[Any, Outline]) -> Outline:

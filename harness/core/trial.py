@@ -8,6 +8,7 @@ from enum import StrEnum
 import numpy as np
 
 from harness.core.artifact import Artifact
+from harness.core.large_constants import is_constant
 from harness.core.outcome import Kind, Outcome, Stage, Verdict
 from harness.core.weights import SCOPE, WeightNames, scoped
 
@@ -117,13 +118,15 @@ class Trial:
     meant_nan: tuple[str, ...] = ()  # the outputs that the case expects to be NaN throughout
     refuses_nan: bool = False  # whether any other such output is red: its inputs were drawn, and could be better
     weights: WeightNames = field(default_factory=dict)  # the inputs of each call that its binary reads as parameters
+    constants: Arrays = field(default=(), repr=False)  # the large ones, which `weights` names too
     flags: tuple[str, ...] = ()  # that its compile gets before those of the config
     with_weights: str = field(default="", repr=False)  # of a stored trial: the module that reads them so
 
     def weights_among(self, inputs: Arrays) -> WeightNames:
         """For a part of the program, which is given some of the same arrays. Like parts get like names."""
-        own = {id(call.inputs[position]) for call in self.calls for position in self.weights}
-        return {position: scoped(SCOPE, f"input{position}") for position, each in enumerate(inputs) if id(each) in own}
+        own = {id(call.inputs[position]): name for call in self.calls for position, name in self.weights.items()}
+        names = {position: own[id(each)] for position, each in enumerate(inputs) if id(each) in own}
+        return {at: name if is_constant(name) else scoped(SCOPE, f"input{at}") for at, name in names.items()}
 
 
 def timed_calls(trial: Trial) -> list[int]:

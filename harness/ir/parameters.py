@@ -7,6 +7,7 @@ import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
+from harness.core.large_constants import is_constant, mark_of
 from harness.core.weights import WeightNames, scope_and_key, without_weights
 from harness.ir import constants, iree_globals, mlir
 
@@ -51,15 +52,23 @@ def with_weights(module_text: str, names: WeightNames, locations: bool = False) 
                 argument = block.arguments[position]
                 typed, symbol = mlir.tensor_type(argument.type), f"{_WEIGHT}.{position}"
                 is_read = 0 not in typed.shape and _is_read(argument, functions)
-                if is_read and position not in needed:
+                if is_read and position not in needed and not is_constant(name):
                     needed[position] = name
                     with ir.InsertionPoint(entries[0]):
                         declare(symbol, name, typed)
                 if list(argument.uses):
                     with ir.InsertionPoint(first):
-                        argument.replace_all_uses_with(iree_globals.load(symbol, typed) if is_read else _zeros(typed))
+                        argument.replace_all_uses_with(_value_of(name, symbol, typed) if is_read else _zeros(typed))
             _remove_arguments(function, names)
         return mlir.to_text(module, locations), needed
+
+
+def _value_of(name: str, symbol: str, typed: mlir.TensorType) -> Any:
+    if not is_constant(name):
+        return iree_globals.load(symbol, typed)
+    # A resource is known by its name within one text, so it is parsed with an op of its own.
+    own = ir.Module.parse(f"%0 = stablehlo.constant {mark_of(name)} : {mlir.to_mlir_type(typed.dtype, typed.shape)}")
+    return own.body.operations[0].operation.clone().result
 
 
 def _is_read(value: Any, functions: dict[str, Any]) -> bool:

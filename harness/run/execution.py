@@ -145,7 +145,7 @@ class Execution:
             if error.outcome.kind is Kind.CONNECTION:  # no later call or fresh worker is to make up for it
                 raise
             return error.outcome
-        if is_huge(call.inputs) and not self._trial.stateful:
+        if (is_huge(call.inputs) or self._trial.constants) and not self._trial.stateful:
             self._host.close()  # the reference is about to need as much memory again
         positions = without_weights(range(len(call.inputs)), built.weights)
         made = Made(self._bench, self._trial, self._target, call, outputs, tuple(positions[i] for i in changed))

@@ -64,7 +64,7 @@ def judged_pieces(judge: JudgeAll, oracle: Oracle, trial: Trial) -> list[Judged]
         tuple[object, ...], list[PieceCall]
     ] = {}  # the layers of a model, and the turns of a loop, share theirs
     for each in made:
-        by_module.setdefault((each.piece.module, *trial.weights_among(each.call.inputs)), []).append(each)
+        by_module.setdefault((each.piece.module, *trial.weights_among(each.call.inputs).items()), []).append(each)
     found = {each.made: each for each in _judged(judge, list(by_module.values()), trial)}
     return [found[each] for each in made]
 

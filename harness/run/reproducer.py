@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.backends.base import WritesScripts
 from harness.core.errors import StageError, UsageError
 from harness.core.failure import Conditions, Failure
+from harness.core.large_constants import is_constant
 from harness.core.outcome import Kind, Outcome, Stage
 from harness.core.size_limits import is_large
 from harness.core.target import Target
@@ -34,7 +35,8 @@ def failure_of(engine: Engine, node_id: str, subject: Subject, target: Target, o
 
 def reproducer_files(engine: Engine, failure: Failure, known: bool = False) -> dict[str, bytes]:
     """Every file of the folder, by name. A known failure that needs no values to show does not pay for any."""
-    shapes = [each.shape for call in failure.trial.calls[:1] for each in call.inputs] or failure.shapes
+    inputs = [each for call in failure.trial.calls[:1] for each in enumerate(call.inputs)]
+    shapes = [each.shape for i, each in inputs if not is_constant(failure.trial.weights.get(i, ""))] or failure.shapes
     failure = replace(failure, trial=_part_to_keep(engine, failure, known), shapes=shapes)
     if failure.outcome.rewrites or failure.trial.flags:
         trial, conditions = with_rewrites(engine, failure.trial, failure.conditions)

@@ -141,8 +141,8 @@ class Trials:
 
     def impurity(self, subject: Subject) -> Outcome | None:
         """What to say in place of a mismatch, if a second export gives another module."""
-        again = self.export(subject).trial.module
-        is_pure = again in ("", self.without_calls(subject).module)
+        again, first = self.export(subject).trial, self.without_calls(subject)
+        is_pure = not again.module or (again.module, again.weights) == (first.module, first.weights)
         return None if is_pure else Outcome(Verdict.ERROR, Stage.REFERENCE, _IMPURE)
 
     def forget(self, subject: Subject) -> None:

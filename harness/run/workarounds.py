@@ -4,13 +4,14 @@ import functools
 import traceback
 from dataclasses import dataclass, replace
 
-from harness.backends.base import Backend, TakesWeights
+from harness.backends.base import Backend, FillsInConstants, TakesWeights
 from harness.core.config import Config
 from harness.core.errors import StageError
+from harness.core.large_constants import filled_in, is_constant
 from harness.core.outcome import Stage, Verdict
 from harness.core.target import Device, Target
 from harness.core.trial import Trial
-from harness.core.weights import WeightNames
+from harness.core.weights import WeightNames, renumbered, without_weights
 from harness.ir.rewrites import Rewritten, matching, rewritten
 
 
@@ -42,18 +43,49 @@ def with_parameters(trial: Trial, backend: Backend) -> tuple[Trial, WeightNames]
 
     It comes after the rewrites, so that they and every other tool see a pure function. The calls keep all their inputs.
     """
-    if not (trial.weights and trial.module and isinstance(backend, TakesWeights)):
-        return replace(trial, weights={}) if trial.weights else trial, {}
+    if trial.weights and not isinstance(backend, TakesWeights):
+        trial = replace(trial, weights=_constants_of(trial))
+    if not (trial.weights and trial.module):
+        return trial, {}
     if trial.artifact and trial.with_weights:  # of a bundle, whose host lacks JAX
         return replace(trial, module=trial.with_weights, located=""), trial.weights
     names = tuple(trial.weights.items())
     module, needed = _with_weights(trial.module, names, False)
     located = trial.located and _with_weights(trial.located, names, True)[0]
-    return replace(trial, module=module, located=located), trial.weights if trial.artifact else needed
+    if not isinstance(backend, FillsInConstants):
+        module, located = filled_in(module), ""
+    is_unknown = trial.artifact and trial.artifact.origin  # the user's own binary may read others
+    return replace(trial, module=module, located=located), trial.weights if is_unknown else needed
+
+
+def _constants_of(trial: Trial) -> WeightNames:
+    return {position: name for position, name in trial.weights.items() if is_constant(name)}
+
+
+def _with_its_constants(trial: Trial) -> Trial:
+    """For a settled trial: as if its large constants had never been taken out."""
+    if not (names := _constants_of(trial)):
+        return trial
+    last = max([*trial.weights, *(len(call.inputs) - 1 for call in trial.calls)])
+    others = without_weights(range(last + 1), names)
+    calls = [
+        replace(
+            call,
+            inputs=tuple(without_weights(call.inputs, names)),
+            donated=tuple(new for new, old in enumerate(others) if old in (call.donated or ())),
+        )
+        for call in trial.calls
+    ]
+    module, located = (
+        text and filled_in(_with_weights(text, tuple(names.items()), text is trial.located)[0])
+        for text in (trial.module, trial.located)
+    )
+    return replace(trial, module=module, located=located, calls=tuple(calls), weights=renumbered(trial.weights, others))
 
 
 def ready_to_store(trial: Trial, backend: Backend) -> Trial:
     """With the module that the compiler got, where that is not the trial's own."""
+    trial = _with_its_constants(trial)
     given, _ = with_parameters(trial, backend)
     return replace(trial, with_weights=given.module if given.weights else "")
 

@@ -10,6 +10,7 @@ IREE checks neither the sizes of arguments nor the types of weights, and a CPU d
 
 import ast
 import collections
+import functools
 import hashlib
 import json
 import operator
@@ -479,24 +480,23 @@ def _padded(array: Any, wanted: Entry) -> Any:
 
 
 class Instance:
-    """A shipped Program, in its first state. Its methods are its attributes."""
+    """A shipped Program, in its first state. Its methods are its attributes, also one that is called get_state."""
 
     def __init__(self, binary: _Binary) -> None:
         self._binary, self._functions = binary, binary.entry["functions"]
         self._shapes: dict[str, tuple[int, ...]] = {}  # of the state whose size is open, once it has a value
+        self._methods = [name for name in self._functions if not name.startswith("_")]
+        vars(self).update((name, functools.partial(self._method, name)) for name in self._methods)
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        methods = [each for each in vars(self).get("_functions", ()) if not each.startswith("_")]
-        if name not in methods:
-            raise AttributeError(f"the Program has no method {name!r}; it has {', '.join(methods)}")
+    def _method(self, name: str, /, *arguments: object, **named: object) -> Any:
         function = self._functions[name]
-        return lambda *arguments, **named: _assembled(
-            function["result_tree"], iter(self._call(name, _arrays(function, arguments, named)))
-        )
+        return _assembled(function["result_tree"], iter(self._call(name, _arrays(function, arguments, named))))
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the Program has no method {name!r}; it has {', '.join(vars(self).get('_methods', ()))}")
 
     def __call__(self, *_: object, **__: object) -> Any:
-        methods = ", ".join(each for each in self._functions if not each.startswith("_"))
-        raise UsageError(f"this is a Program; call one of its methods: {methods}")
+        raise UsageError(f"this is a Program; call one of its methods: {', '.join(self._methods)}")
 
     def _call(self, name: str, arrays: Sequence[Any]) -> list[Any]:
         function = self._functions[name]
@@ -526,7 +526,7 @@ class Instance:
         for name in (name for name in values if name not in known):
             raise UsageError(f"the Program has no state called {name!r}; it has {', '.join(known) or 'none'}")
         with self._binary.lock:
-            state, calls = {**self.get_state(), **values}, []
+            state, calls = {**Instance.get_state(self), **values}, []
             for group in (group for group in groups if any(name in values for name in group["names"])):
                 wanted = self._functions[group["set"]]["arguments"]
                 arrays = [_as_array(state[each["name"]], each) for each in wanted]
@@ -608,7 +608,7 @@ def _sizes(wanted: Sequence[Entry], shapes: Sequence[Any], constraints: Sequence
     for _ in range(len(_names(" ,".join(size for size, _ in named) or "0"))):  # each round finds another, or more
         for size, given in named:
             if len(unknown := _names(size) - sizes.keys()) == 1:
-                name = unknown.pop()
+                (name,) = unknown
                 one, two = (_value(size, {**sizes, name: each}) for each in (1, 2))
                 sizes |= {name: 1 + (given - one) // (two - one)} if two != one else {}
     found = ", ".join(f"{name}={size}" for name, size in sizes.items())
@@ -629,15 +629,17 @@ _OPERATORS: dict[object, Callable[..., Any]] = {
 }
 
 
+@functools.cache
 def _parsed(text: str) -> ast.expr:
     """A size or a constraint, as JAX writes them."""
     return ast.parse(text.strip().replace("^", "**"), mode="eval").body
 
 
-def _names(text: str) -> set[str]:
+@functools.cache
+def _names(text: str) -> frozenset[str]:
     nodes = list(ast.walk(_parsed(text)))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
-    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
+    return frozenset(node.id for node in nodes if isinstance(node, ast.Name) and node not in called)
 
 
 def _value(size: Any, sizes: Mapping[str, int]) -> int:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from harness.core.calling import Calling
 from harness.core.case import Case, Lazy
@@ -116,7 +117,8 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
     for dynamic in case.dynamic_sizes():
         check_input_size(binding.leaves, {**variant.sizes, **dynamic}, context.memory_limit)
     sizes = symbolic_sizes(list(case.dynamic), case.constraints, variant.sizes)
-    forward = exported = export(binding, sizes, memory_limit=context.memory_limit)
+    lifts = not (case.grad or case.substitute or case.patterns or case.artifact)  # each needs the module as it is
+    forward = exported = export(binding, sizes, memory_limit=context.memory_limit, lifts=lifts)
     paths = output_paths(forward.out_tree)
     if not paths:
         raise UsageError("the function returns no array, so there is nothing to check; is a return missing?")
@@ -159,6 +161,7 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
         refuses_nan=case.nan is not None and any(isinstance(leaf, Spec) for leaf in binding.leaves),
         ambiguity=Ambiguity.MISMATCH if case.reference else Ambiguity.ERROR,
         weights=forward.binding.weights,
+        constants=tuple(map(np.asarray, forward.binding.leaves[len(binding.leaves) :])),
     )
 
     def plain() -> Plain:
@@ -167,7 +170,10 @@ def export_case(case: Case, variant: Variant, context: Context) -> Draft:
         return replace(found, module=edited.text, located=edited.located)
 
     draft = Draft(trial, calls, plain, extra_calls=lambda: list(itertools.islice(extra_calls(), _EXTRA_SIZES)))
-    draft = replace(draft, calling=lambda kept: Calling({"main": entry_of(forward, sizes, case.constraints, kept)}))
+    is_drawn = any(isinstance(binding.leaves[position], Spec) for position in binding.weights)
+    draft = replace(
+        draft, calling=lambda kept: Calling({"main": entry_of(forward, sizes, case.constraints, kept)}, None, is_drawn)
+    )
     if case.artifact is None:
         return draft
     from harness.sources.artifacts import with_artifact  # loads IREE's runtime

@@ -1,15 +1,22 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
-from harness import c64, case, f32
+from harness import c64, case, f32, weights
 from harness.core import inputs
+from harness.core.atomic import write_folder
 from harness.ir import hoisting, mlir, xla
 from harness.ir.widen import widen
 from harness.run.engine import Engine
+from harness.run.reproducer import failure_of, reproducer_files
 from harness.run.settings import Settings
+from harness.sources.declared import declared_subjects
+from harness.sources.tracing import closures
+from harness.store.failures import read_failure
 
 GIB = 2**30
 
@@ -80,3 +87,31 @@ def test_inputs_that_are_widened_inside_give_the_same_values():
         inside = xla.Executable(widen(text, narrow_inputs=True))([x, n, *noise])
         outside = xla.Executable(widen(text))([x.astype(np.float64), n, *noise])
     np.testing.assert_array_equal(inside, outside)
+
+
+@pytest.fixture
+def lifting(monkeypatch):
+    monkeypatch.setattr(closures, "LEAST_HOISTED_ELEMENTS", 16)
+    monkeypatch.setattr(closures, "_LEAST_LIFTED_BYTES", 64)
+    first, second = np.random.default_rng(0).standard_normal((2, 4, 4)).astype(np.float32)
+    return lambda w, x: jnp.tanh(x @ first) @ second.T + w
+
+
+@pytest.mark.parametrize(("wrap", "device"), [(lambda f: f, "cpu"), (partial(jax.jit, donate_argnums=1), "xla")])
+def test_a_large_constant_is_in_no_text_but_the_compilers(engine, target, judge, lifting, wrap, device):
+    declared = case(weights(np.float32(1)), f32["n,4"], dynamic={"n": [2]})(wrap(lifting))
+    trial = engine.trial(declared_subjects("case", declared)[0], target(device))
+    built = engine.build(trial, target(device))
+    assert len(trial.constants) == 2 and "> : tensor<4x4xf32>" not in trial.module
+    assert built.module.count("> : tensor<4x4xf32>") == 2 and list(built.read_weights.values()) == ["model::w"]
+    assert judge(declared, device).verdict == judge(declared, device, export="jax-export").verdict == "pass"
+
+
+def test_a_failure_is_stored_with_its_large_constants_in_place(engine, target, project, lifting):
+    wrong = target("cpu", compiler=project.compiler("sed -i s/stablehlo.tanh/stablehlo.sine/ $1"))
+    (subject,) = declared_subjects("case", case(weights(np.float32(1)), f32["2,4"])(lifting))
+    outcome = engine.judge_subject(subject, wrong)
+    write_folder(project.root, reproducer_files(engine, failure_of(engine, "id", subject, wrong, outcome)))
+    stored = read_failure(project.root).trial
+    assert outcome.verdict == "mismatch" and len(stored.calls[0].inputs) == 2 and "resource" not in stored.module
+    assert engine.judge(stored, target("cpu")).verdict == "pass"

@@ -42,7 +42,7 @@ class Iree(WorkerBackend["RuntimeService"]):
     title = "the IREE runtime"
     service = "harness.backends.iree.service"
     phases = PHASES
-    takes_weights = True
+    takes_weights = fills_in_constants = True
 
     def __init__(self) -> None:
         super().__init__()

@@ -16,6 +16,7 @@ from harness.backends.process.child import Limits, run_tool
 from harness.core.artifact import Artifact
 from harness.core.config import overridden
 from harness.core.errors import StageError, UsageError
+from harness.core.large_constants import write_module
 from harness.core.machine import host_cpu
 from harness.core.outcome import Stage, Verdict
 from harness.core.target import Target
@@ -71,7 +72,7 @@ class Compiler:
         with tempfile.TemporaryDirectory(prefix="harness-") as name:
             folder = Path(name)
             source, output = folder / MODULE_FILE, folder / "module.vmfb"
-            source.write_text(module, encoding="utf-8")
+            write_module(source, module)
             command = [str(self.path), str(source), *self.flags(target, module), *more_flags, "-o", str(output)]
             command += phase_flags(phases, name)
             if lean and not any("mlir-disable-threading" in flag for flag in self.extra_flags):

@@ -15,6 +15,7 @@ from harness.backends.iree.rows import runtime_flags
 from harness.backends.process.child import Limits, run_tool
 from harness.backends.process.worker import Worker
 from harness.core.artifact import Artifact
+from harness.core.large_constants import write_module
 from harness.core.outcome import Stage
 from harness.core.target import Target
 from harness.core.timeline import Recording
@@ -30,7 +31,7 @@ def schedule(compiler: Compiler, module: str, target: Target, limits: Limits) ->
     """The module in the stream dialect, where it is decided what is dispatched, and in which order."""
     with tempfile.TemporaryDirectory(prefix="harness-") as folder:
         source, output = Path(folder, MODULE_FILE), Path(folder, "schedule.mlir")
-        source.write_text(module, encoding="utf-8")
+        write_module(source, module)
         flags = [*compiler.flags(target, module), "--compile-to=stream", "--mlir-print-debuginfo"]
         command = [str(compiler.path), str(source), *flags, "-o", str(output)]
         ending, log = run_tool("the compiler", command, Stage.COMPILE, limits)

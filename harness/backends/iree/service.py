@@ -1,6 +1,7 @@
 """The runtime worker. It imports neither JAX nor the compiler, so it works on a host with only the runtime."""
 
 import contextlib
+import hashlib
 import statistics
 import time
 from collections.abc import Sequence
@@ -17,8 +18,9 @@ from harness.backends.iree.chips import read_chip
 from harness.backends.iree.leftovers import Leftovers
 from harness.backends.process import wire
 from harness.core.machine import Processor, this_processor
+from harness.core.size_limits import is_huge
 from harness.core.timing import steady_seconds
-from harness.core.values import identical
+from harness.core.values import identical, raw_bytes
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,20 @@ class Loaded:
             arguments.push_ref(to_device(self.device, array))
         return arguments
 
+    def arguments_in_place_of(self, inputs: list[Any]) -> Any:
+        """Each input is replaced by its digest once it is on the device, so that no second copy of all is held."""
+        arguments = rt.VmVariantList(len(inputs))
+        for position in range(len(inputs)):
+            arguments.push_ref(to_device(self.device, inputs[position]))
+            inputs[position] = _digest(inputs[position])
+        return arguments
+
     def downloaded(self, values: Any) -> list[np.ndarray]:
         return [to_host(self.device, values.get_as_object(i, rt.HalBufferView)) for i in range(len(values))]
 
     def changed(self, arguments: Any, inputs: list[np.ndarray]) -> list[int]:
         views = (arguments.get_as_object(i, rt.HalBufferView) for i in range(len(inputs)))
-        return [i for i, view in enumerate(views) if not identical(to_host(self.device, view), inputs[i])]
+        return [i for i, view in enumerate(views) if not _is_still(to_host(self.device, view), inputs[i])]
 
     def invoke(self, name: str, arguments: Any) -> Any:
         function = self.module.lookup_function(name)
@@ -108,7 +118,7 @@ class RuntimeService:
     def call(self, slot: str, function: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
         loaded = self._loaded[slot]
         self._last_call = None  # frees its buffers first
-        arguments = loaded.arguments(inputs)
+        arguments = loaded.arguments_in_place_of(inputs) if is_huge(inputs) else loaded.arguments(inputs)
         self._last_call = loaded, inputs, arguments
         results = loaded.invoke(function, arguments)
         if slot in self._leftovers:
@@ -173,6 +183,14 @@ class RuntimeService:
             lambda: loaded.downloaded(loaded.invoke(function, loaded.arguments(inputs))), budget, statistics.fmean
         )
         return {"load_seconds": self._load_seconds, "call_seconds": seconds}
+
+
+def _digest(array: np.ndarray) -> bytes:
+    return hashlib.sha256(raw_bytes(array).data).digest()
+
+
+def _is_still(array: np.ndarray, before: np.ndarray | bytes) -> bool:
+    return _digest(array) == before if isinstance(before, bytes) else identical(array, before)
 
 
 def _opened(driver: str, index: int | None) -> Opened:

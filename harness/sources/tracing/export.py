@@ -17,7 +17,7 @@ from harness.ir.sharding import device_count, is_sharded, may_be_sharded, remove
 from harness.sources.subject import Plain
 from harness.sources.tracing.binding import Binding, how_to_declare
 from harness.sources.tracing.callbacks import callback_refusal
-from harness.sources.tracing.closures import check_constants
+from harness.sources.tracing.closures import Lifted, check_constants, with_constants_lifted
 from harness.sources.tracing.naming import COMPOSITE
 from harness.sources.tracing.user_jit import donated_inputs, may_donate, own_jit
 from harness.sources.tracing.weight_checks import check_weights, missing_weight, without_idle_wide_weights
@@ -66,12 +66,16 @@ def symbolic_sizes(names: Sequence[str], constraints: Sequence[str], fixed: Mapp
 
 
 def export(
-    binding: Binding, sizes: Mapping[str, Any], donated: Sequence[int] | None = None, memory_limit: int | None = None
+    binding: Binding,
+    sizes: Mapping[str, Any],
+    donated: Sequence[int] | None = None,
+    memory_limit: int | None = None,
+    lifts: bool = False,
 ) -> Export:
-    """Without `donated`, the function's own jit says which arguments are."""
+    """Without `donated`, the function's own jit says which arguments are. If it `lifts`, large constants are too."""
     check_weights(binding, sizes)
     try:
-        return export_as_bound(without_idle_wide_weights(binding, sizes), sizes, donated, memory_limit)
+        return export_as_bound(without_idle_wide_weights(binding, sizes), sizes, donated, memory_limit, lifts)
     except KeyError as error:
         raise missing_weight(binding, error) or error from error
     except (TypeError, ValueError, AttributeError, IndexError) as error:
@@ -79,7 +83,7 @@ def export(
             raise
         if "hashable" in str(error).lower() and binding.static:
             try:
-                return export_as_bound(binding.with_hashable_statics(), sizes, donated, memory_limit)
+                return export_as_bound(binding.with_hashable_statics(), sizes, donated, memory_limit, lifts)
             except (TypeError, ValueError, AttributeError):
                 pass
         advice = _advice(binding, sizes, error)
@@ -96,7 +100,11 @@ def _jitted(binding: Binding, donated: Sequence[int] = (), keep_unused: bool = T
 
 
 def export_as_bound(
-    binding: Binding, sizes: Mapping[str, Any], donated: Sequence[int] | None = None, memory_limit: int | None = None
+    binding: Binding,
+    sizes: Mapping[str, Any],
+    donated: Sequence[int] | None = None,
+    memory_limit: int | None = None,
+    lifts: bool = False,
 ) -> Export:
     """What jax.export gives for the CPU, unless IREE cannot take that and there is another way."""
     abstract, differences = binding.abstract(sizes), []
@@ -108,6 +116,8 @@ def export_as_bound(
         if donated is None and may_donate(binding.function):
             donated = donated_inputs(traced.jaxpr)
             jitted = _jitted(binding, donated) if donated else jitted
+        if lifts and (lifted := with_constants_lifted(binding, traced)):
+            return export_as_bound(lifted, sizes, donated or ())
         exported = plain = _for_the_cpu(binding, sizes, jitted, lambda exporter: exporter(*abstract))
         located = plain_text = plain.mlir_module()
         _refuse_real_sharding(max(plain.nr_devices, device_count(plain_text) if may_be_sharded(plain_text) else 1))
@@ -137,7 +147,8 @@ def export_as_bound(
 
 def plain_export(exported: Export, sizes: Mapping[str, Any]) -> Plain:
     """Exactly what jax.export gives: for the user's own jit if there is one, and without the unused arguments."""
-    binding, abstract, plain = exported.binding, exported.binding.abstract(sizes), None
+    binding = (isinstance(exported.binding, Lifted) and exported.binding.original) or exported.binding
+    abstract, plain = binding.abstract(sizes), None
     with binding.precision():
         if jitted := own_jit(binding.function):
             # It may not take the arrays as they are, as where an argument is a typed key.
@@ -149,7 +160,7 @@ def plain_export(exported: Export, sizes: Mapping[str, Any]) -> Plain:
     located, kept = plain.mlir_module(), tuple(plain.module_kept_var_idx)
     with mlir.parsed(located, may_grow=False) as module:
         constants.keep_function_names(module)
-        return Plain(mlir.to_text(module), located, kept if len(kept) < len(abstract) else None)
+        return Plain(mlir.to_text(module), located, kept if len(kept) < len(exported.binding.leaves) else None)
 
 
 def _for_the_cpu(binding: Binding, sizes: Mapping[str, Any], jitted: Any, call: Callable[[Any], Any]) -> Any:

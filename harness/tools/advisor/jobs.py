@@ -78,7 +78,8 @@ class Job:
         if len(trials) > 1:
             module = "".join(with_prefix(trial.module, member_prefix(i)) for i, trial in enumerate(trials))
         timeout = engine.settings.limits(trials[0].timeout).seconds * len(trials)
-        return Trial(module, timeout=timeout, weights=trials[0].weights), sum(seconds) + time.perf_counter() - started
+        trial = Trial(module, timeout=timeout, weights=trials[0].weights, constants=trials[0].constants)
+        return trial, sum(seconds) + time.perf_counter() - started
 
 
 class Workbench:

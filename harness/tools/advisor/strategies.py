@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from harness.core.advice import Advice, Strategy
 from harness.core.errors import UsageError
@@ -81,11 +82,13 @@ class Advisor:
         if not case.constraints:
             return None
         forward = replace(self._workload, case=replace(case, grad=False)).dynamic(self._lengths[:1])
-        interface, variant = Interface(self._bench.engine.trials.without_calls(forward).module), case.variants()[0]
+        trial = self._bench.engine.trials.without_calls(forward)
+        interface, variant = Interface(trial.module), case.variants()[0]
         binding = bind(case.function, case.arguments, variant.static)
         for length in self._lengths:
             try:
-                interface.check_shapes(tuple(each.shape for each in binding.abstract({**variant.sizes, size: length})))
+                inputs: list[Any] = [*binding.abstract({**variant.sizes, size: length}), *trial.constants]
+                interface.check_shapes(tuple(each.shape for each in inputs))
             except UsageError as error:
                 return f"{size}={length}: {error}"
         return None

@@ -9,6 +9,7 @@ from harness.backends.turns import turn_on
 from harness.core.errors import StageError
 from harness.core.outcome import failure_with
 from harness.core.trial import Arrays, Call, Form
+from harness.core.values import identical
 from harness.core.weights import scoped
 from harness.run.engine import Engine
 from harness.run.made import Made
@@ -33,10 +34,17 @@ def stored_sample(engine: Engine, passed: Passed, folder: Path, weights: Mapping
 
 
 def _chosen(passed: Passed) -> Sequence[Call]:
-    calls = [call for call in passed.trial.calls if not call.is_extra]
     if passed.trial.stateful:
         ends = [number + 1 for number, call in enumerate(passed.trial.calls) if call.paths and not call.is_extra]
         return passed.trial.calls[: max([ends[0], *(end for end in ends if end <= _MOST_CALLS)])]
+    shipped = passed.built.parameters(passed.trial.calls[0].inputs)
+
+    def has_those_weights(call: Call) -> bool:
+        """Weights that are drawn from specs are others in a call on edge values."""
+        pairs = zip(passed.built.parameters(call.inputs).values(), shipped.values(), strict=True)
+        return all(own is each or identical(own, each) for own, each in pairs)
+
+    calls = [call for call in passed.trial.calls if not call.is_extra and has_those_weights(call)]
     # At a size of 1 a result may show little.
     outcomes = dict(zip(passed.trial.calls, passed.outcome.calls, strict=True))
     return [min(calls, key=lambda call: (bool(outcomes[call].weakness), 1 in call.sizes.values()))]
