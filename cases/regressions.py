@@ -206,3 +206,8 @@ def noise_for_a_dynamic_batch(x, key):
 @case(f32["n"], i32["n"].between(0, 3), dynamic={"n": [3]}, devices="cpu")
 def sum_over_segments_of_a_dynamic_length(x, segments):
     return jax.ops.segment_sum(x, segments, 4)
+
+
+@case(np.float16([0.005, 0.5]), devices="cpu-aarch64")
+def inverse_square_of_a_small_half(x):
+    return 1 / (x * x)

@@ -18,7 +18,7 @@ from harness.core.timing import Stopwatch
 _REMEMBERED = 256
 _REMEMBERED_BYTES = 2**27
 _MACHINE_TROUBLE = re.compile(
-    r"No space|allocate memory|Permission denied|No such file|temporarily|Too many open|quota"
+    r"No space|allocate memory|Permission denied|No such file|temporarily|Too many open|quota|failed to link"
 )
 
 Compilation = Artifact | Outcome

@@ -15,7 +15,7 @@ from harness.sources.case_files import SHIPPED_CASES, import_case_file, shipped_
 from harness.sources.declared import declared_subjects, is_declared_here
 from harness.sources.suites import SHIPPED_RULES, Suite
 
-DEVICES = ("cpu", "cpu-sync", "vmvx", "vulkan", "vulkan-baseline", "cuda", "metal")
+DEVICES = ("cpu", "cpu-sync", "cpu-aarch64", "vmvx", "vulkan", "vulkan-baseline", "cuda", "metal")
 
 
 def failing_examples(setup, rules_file, subjects):

@@ -174,3 +174,9 @@ def function_body(user: Any, name: str) -> Any:
     while module.name != "builtin.module":
         module = module.parent
     return ir.SymbolTable(module)[name].regions[0]
+
+
+def computes_in(module: Any, element: str) -> bool:
+    """Whether any op has a result with elements of this MLIR type."""
+    results = (result for operation in inside(module.operation) for result in operation.results)
+    return any(str(getattr(each.type, "element_type", "")) == element for each in results)

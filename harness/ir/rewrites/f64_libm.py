@@ -1,6 +1,6 @@
 """IREE's embedded CPU executables have no libm, which the trigonometric functions and the remainder need in f64.
 
-The flag links each executable as a shared library of the host. The machine that compiles then needs a linker.
+The flag links each executable as a shared library. The machine that compiles then needs a linker for the device.
 """
 
 from typing import Any

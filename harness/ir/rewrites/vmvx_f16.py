@@ -20,8 +20,8 @@ def flags(module: Any, device: Device) -> tuple[str, ...]:
     fixed = [each for signature in public for each in (*signature.inputs, *signature.results)]
     for bitcast in _edit.find(module, ["stablehlo.bitcast_convert"]):
         fixed += [bitcast.operands[0].type, bitcast.result.type]
-    computed = (result.type for operation in mlir.walk(module.operation) for result in operation.results)
-    return ("--iree-input-promote-f16-to-f32",) if any(map(_is_f16, computed)) and not any(map(_is_f16, fixed)) else ()
+    can_widen = _edit.computes_in(module, "f16") and not any(map(_is_f16, fixed))
+    return ("--iree-input-promote-f16-to-f32",) if can_widen else ()
 
 
 def _is_f16(mlir_type: Any) -> bool:

@@ -89,6 +89,13 @@ def test_libm_is_linked_only_where_it_is_needed():
     assert Program.of(jnp.sin, x.astype(np.float32)).is_left_alone()
 
 
+def test_only_f16_on_arm_does_without_its_instructions():
+    halves = Program.of(jnp.square, np.float16([1, 2]))
+    assert halves.rewritten_by("arm-f16", "cpu-aarch64").flags == ("--iree-llvmcpu-target-cpu-features=-fullfp16",)
+    assert halves.is_left_alone("cpu")
+    assert Program.of(jnp.square, np.ones(2, jnp.bfloat16)).is_left_alone("cpu-aarch64")
+
+
 def test_f16_is_promoted_on_vmvx_only_if_the_signature_stays():
     x = np.float32([1.5, -2, 0.25])
     inside = Program.of(lambda x: (x.astype(np.float16) * np.float16([2, 3, 4]) + 1).astype(np.float32), x)
