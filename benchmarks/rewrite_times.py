@@ -20,9 +20,10 @@ import numpy as np
 from jax import lax
 
 from harness.backends.devices import BUILT_IN
-from harness.ir.rewrites import rewrite_names, rewritten
+from harness.ir.rewrites import rewrite_names, rewritten, speedup_names
 
 _DEVICE = BUILT_IN["cpu-sync"]
+_OPTIMISING = ["--iree-opt-level=O3", "--iree-opt-data-tiling"]  # what a rewrite for speed is meant for
 _ROUNDS = 5
 _ROUND_SECONDS = 0.05
 _TOLERANCE = 1e-3  # of the largest result: this guards against timing a wrong program, and the tests check accuracy
@@ -82,6 +83,13 @@ EXAMPLES = [
         lambda bins: jnp.zeros(bins.size // 8).at[bins].add(1.0),
         lambda n: [integers(n // 8, n)],
         (2**17, 2**20),
+    ),
+    Example(
+        "fast-less-fusion",
+        "a softmax between two products of n×768 by 768×768, at O3 with data tiling",
+        lambda x, w: jax.nn.softmax(x @ w / 28) @ w,
+        lambda n: [normal(n, 768), normal(768, 768)],
+        (31, 248),
     ),
     Example(
         "gather-clamp",
@@ -309,10 +317,11 @@ def _module(example: Example, inputs: Sequence[np.ndarray]) -> str:
 
 
 def _on_iree(example: Example, inputs: Sequence[np.ndarray]) -> Callable[[], Any]:
-    result = rewritten(_module(example, inputs), rewrite_names(), _DEVICE)
+    result = rewritten(_module(example, inputs), {*rewrite_names(), example.rewrite}, _DEVICE)
     if example.rewrite not in result.used:
         sys.exit(f"{example.rewrite} was not used for {example.title}")
     flags = ["--iree-input-demote-f64-to-f32=false", *_DEVICE.flags, *result.flags]
+    flags += _OPTIMISING if example.rewrite in speedup_names() else []
     config = iree.runtime.Config(_DEVICE.driver)
     binary = iree.compiler.compile_str(result.text, extra_args=flags)
     module = iree.runtime.load_vm_module(iree.runtime.VmModule.copy_buffer(config.vm_instance, binary), config)
@@ -345,7 +354,7 @@ def _times(example: Example, size: int) -> tuple[float, float]:
 def main() -> None:
     print("| rewrite | program | n | IREE, ms | XLA, ms |\n|---|---|---|---|---|")
     for example in EXAMPLES:
-        if example.rewrite in (sys.argv[1:] or rewrite_names()):
+        if example.rewrite in (sys.argv[1:] or [example.rewrite]):
             on_iree, on_xla = zip(*(_times(example, size) for size in example.sizes), strict=True)
             sizes = " → ".join(f"{size:,}" for size in example.sizes)
             times = [" → ".join(f"{float(f'{each:.2g}'):g}" for each in pair) for pair in (on_iree, on_xla)]

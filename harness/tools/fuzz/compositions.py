@@ -41,6 +41,7 @@ _OPS = {
     "take_rows": Op("{a}[{i}]", _ANY, 1),
     "take_from_each": Op("jax.vmap(lambda row, at: row[at])({a}, {j})", _ANY, 2),
     "positives_first": Op("{a}.ravel()[jnp.nonzero({a}.ravel() > 0, size={a}.size)[0]]", _REAL, 1, jumps=True),
+    "normalised_product": Op("jax.nn.softmax({a} @ {w}) @ {w}.T", "f", 1, rounds=True),
     "drop_first": Op("{a}[1:]", _ANY, 1),
     "drop_last_column": Op("{a}[..., :-1]", _ANY, 1),
     "flip": Op("jnp.flip({a}, {axis})", _ANY, 1),
