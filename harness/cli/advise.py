@@ -1,5 +1,6 @@
 import argparse
 import json
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,6 +25,14 @@ def _count(text: str) -> int:
     return int(digits)
 
 
+def _bytes(text: str) -> int:
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmg])(i?))?b?\s*", text.lower())
+    size = found and float(found[1]) * (1024 if found[3] else 1000) ** " kmg".index(found[2] or " ")
+    if not (size and 1 <= size < 2**63):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500kB or 2MiB")
+    return int(size)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("case", metavar="FILE::CASE", help="the case, by its node id")
     parser.add_argument(
@@ -36,6 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--length-column", metavar="NAME", help="the CSV file's column of lengths")
     parser.add_argument("--calls-column", metavar="NAME", help="its column of calls, or none for one call a row")
     parser.add_argument("--calls", type=_count, default=1, metavar="N", help="calls for each one listed. Default: 1")
+    parser.add_argument(
+        "--max-size",
+        type=_bytes,
+        metavar="BYTES",
+        help="find the fastest calls whose binaries fit in this, as in 500kB or 2MiB. Default: the least time in all",
+    )
     parser.epilog = "It measures one target: cpu, or else the first of the case's devices, unless you name another."
     parser.add_argument(
         "--results", type=Path, default="reports", metavar="DIR", help="where the run goes. Default: reports"
@@ -105,7 +120,7 @@ def _advise(arguments: argparse.Namespace, module: ModuleType, sizes: Mapping[st
         )
         writer = RunWriter(run_folder(arguments.results, new_run_id()), record)
         try:
-            advice = Advisor(Workbench(engine, target, workload), tell).advise()
+            advice = Advisor(Workbench(engine, target, workload), tell, arguments.max_size).advise()
         except BaseException:
             writer.finish("interrupted")
             raise

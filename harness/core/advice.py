@@ -23,6 +23,8 @@ class Strategy:
     compile_seconds: float | None = None  # export, compile and load
     call_seconds: float | None = None  # the mean over the user's mix of lengths
     problem: str | None = None  # why it must not be used
+    binary_bytes: int | None = None  # of all its artifacts together
+    workarounds: tuple[str, ...] = ()  # those that it was seen to need beyond the config
 
     @property
     def title(self) -> str:
@@ -31,6 +33,15 @@ class Strategy:
     def total(self, calls: float) -> float:
         assert self.compile_seconds is not None and self.call_seconds is not None
         return self.compile_seconds + calls * self.call_seconds
+
+
+@dataclass(frozen=True)
+class BucketSet:
+    """One way to trade the size of the binaries for the time of a call. Its figures are predicted."""
+
+    edges: tuple[int, ...]
+    binary_bytes: int
+    call_seconds: float
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,8 @@ class Advice:
     measured: tuple[int, ...] = ()  # the lengths that were really compiled and run
     kernels: Mapping[str, int] = field(default_factory=dict)  # sizes, apart, together
     variant: Mapping[str, Any] = field(default_factory=dict)
+    bucket_sets: tuple[BucketSet, ...] = ()  # from the smallest
+    max_bytes: int | None = None  # if it is set, the winner has the fastest call among the strategies that fit it
 
     @property
     def calls(self) -> int:

@@ -49,6 +49,7 @@ def study(project):
 # By a study's command line, what it must print. N stands for a number.
 QUICK = {
     "benchmark_time cases/mine.py::double --device=vmvx --benchmark-min-rounds=1": r"^1 variants in N s",
+    "edge_stability --runs=2": r"^\| 50 to 99, 100 calls each \| N% \| N% at most \| N% \|$",
     "export_agreement --every=26": r"^4 of 4 verdicts agree: .*'pass'.*'mismatch'",
     "false_alarms cases/mine.py --seeds=2 --device=vmvx": r"^0 alarms on the whole, 0 alarms on a piece, 4 runs",
     "regression_rates simulated --times=1 --series=20": r"^paired, 20 series: false alarms in 0 of 1; .* in 1 of 1;",

@@ -49,6 +49,13 @@ def best_edges(counts: Sequence[int], compile_seconds: np.ndarray, call_seconds:
     return edges[::-1]
 
 
+def fastest(strategies: Sequence[Strategy]) -> str | None:
+    """The smallest of the usable strategies whose calls cannot be told from the fastest's."""
+    usable = {each: each.call_seconds for each in strategies if not each.problem and each.call_seconds}
+    alike = [each for each, seconds in usable.items() if seconds * (1 - LEAST_GAIN) <= min(usable.values())]
+    return min(alike, key=lambda each: each.binary_bytes or 0).name if alike else None
+
+
 def crossovers(strategies: Sequence[Strategy]) -> list[Crossover]:
     """Which usable strategy is cheapest, from no calls upwards."""
     lines = {

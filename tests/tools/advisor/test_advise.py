@@ -37,6 +37,10 @@ def masked(x, real):
 def mask_ignored(x, real):
     return x.mean()
 
+@case(f32["n,2"], sizes={"n": [4]})
+def flat(x):
+    return x.reshape(-1)
+
 @case(f32["n"], dynamic={"n": [4]}, constraints="n >= 4")
 def plus(x):
     return x + x
@@ -122,3 +126,17 @@ def test_a_mask_must_name_an_argument(judge):
 
     with pytest.raises(UsageError, match="Did you mean 'real'"):
         judge(masked)
+
+
+def test_a_strategy_that_needs_a_workaround_gets_it_and_says_so(engine, target, file):
+    advice = advise(engine, target, file, "flat", [5, 6])
+    assert advice.strategy("dynamic").workarounds == ("dynamic-reshape",) and not advice.strategy("each").workarounds
+    assert "one dynamic artifact passed only with --config workarounds: dynamic-reshape" in advice_lines(advice)
+
+
+@pytest.mark.slow
+def test_a_limit_on_size_rules_out_what_is_larger(project, file):
+    run = project.harness("advise", "cases/mine.py::plus", "--sizes=n=4..400", "--max-size=50kB", "--config=O2")
+    advice = read_advice(run.folder)
+    assert run.status == 0 and advice.strategy(advice.winner).binary_bytes <= 50_000, run.output
+    assert "--max-size allows" in advice.strategy("each").problem and advice.device == "cpu+O2"

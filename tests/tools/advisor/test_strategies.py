@@ -1,12 +1,15 @@
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import edge_stability
 from harness.core.advice import Crossover, Strategy
-from harness.tools.advisor.arithmetic import best_edges, choose_probes, crossovers, interpolate
+from harness.tools.advisor.arithmetic import best_edges, choose_probes, crossovers, fastest, interpolate
+from harness.tools.advisor.edges import bucket_sets, cheapest_edges
 
 
 @given(st.lists(st.tuples(st.integers(1, 1000), st.floats(0.1, 2), st.floats(1e-4, 0.1)), min_size=1, max_size=7))
@@ -49,3 +52,27 @@ def test_probes_span_the_lengths_and_include_the_busiest():
 
 def test_a_power_law_is_interpolated_exactly():
     assert interpolate({10: 1.0, 40: 16.0}, [20]) == pytest.approx([4.0])
+
+
+def test_noise_hardly_moves_the_edges():
+    calls = edge_stability.WORKLOADS["40 to 399, 1,000 calls each"]
+    plans = Counter(edge_stability.plans(calls, seed)[0] for seed in range(20))
+    assert max(plans.values()) >= 17
+
+
+def test_a_busy_length_is_not_padded():
+    calls = {**dict.fromkeys(range(65, 128), 1), 77: 100_000}
+    lengths = np.array(list(calls))
+    assert lengths[cheapest_edges(calls, np.ones(len(calls)), 1e-6 * lengths)].tolist() == [77, 127]
+
+
+def test_more_buckets_are_larger_and_faster():
+    lengths = np.arange(1, 500)
+    sets = bucket_sets(dict.fromkeys(lengths.tolist(), 1), np.full(len(lengths), 1e4), 1e-6 * lengths)
+    assert len(sets) > 3 and sets[0].edges == (499,) and all(each.edges[-1] == 499 for each in sets)
+    assert all(a.binary_bytes < b.binary_bytes and a.call_seconds > b.call_seconds for a, b in itertools.pairwise(sets))
+
+
+def test_within_a_size_the_smallest_of_the_fastest_wins():
+    rows = {"each": (1.0, 900), "buckets": (1.05, 300), "dynamic": (2.0, 100)}
+    assert fastest([Strategy(name, 1, 1.0, seconds, None, size) for name, (seconds, size) in rows.items()]) == "buckets"
