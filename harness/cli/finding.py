@@ -42,7 +42,8 @@ def with_selected(arguments: argparse.Namespace, options: Options, work: Callabl
             raise UsageError("no case was selected; name a file or a folder of cases")
         return work(collected)
 
-    words = [] if options.suite else ["--iree-shipped-cases"]
+    # Either is an option of ours, which starts the plugin before anything is collected.
+    words = [f"--iree-suite={each}" for each in options.suite] or ["--iree-shipped-cases"]
     for option in _PASSED_ON:
         words += [word for value in getattr(arguments, option.lstrip("-")) for word in (option, value)]
     return with_collected([*words, *arguments.paths], options, on_some)
