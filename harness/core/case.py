@@ -65,6 +65,7 @@ class Case:
     marks: tuple[Any, ...] = ()
     mask: str | None = None  # the argument that tells real elements from padding
     piecewise: bool = False
+    latency: float | None = None  # the seconds that a call may take in a benchmark
     artifact: Path | None = None  # a binary to check, in place of a compile
     nan: bool | tuple[str, ...] | None = None  # the outputs that are meant to be all NaN; None: not a user's case
     together: Sequence[Together] = ()

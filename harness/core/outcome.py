@@ -68,6 +68,7 @@ class Kind(StrEnum):
     ALL_NAN = "all-nan"  # the inputs that were drawn make an output NaN throughout
     USAGE = "usage"  # the harness refused the case's own inputs
     CHECK = "check"  # by a check that another package adds
+    LATENCY = "latency"  # in a benchmark, a call took longer than its case allows
     UNCAPTURED = "uncaptured"  # a shadowed program that was judged before can no longer be
     CONNECTION = "connection"  # the device could not be reached, or could not store what it was sent
 
@@ -85,6 +86,7 @@ _NOT_THE_BACKENDS = {
     Kind.ALL_NAN,
     Kind.USAGE,
     Kind.CHECK,
+    Kind.LATENCY,
     Kind.UNCAPTURED,
     Kind.CONNECTION,
 }

@@ -1,9 +1,12 @@
 """Times a call that is repeated. Every backend's worker uses it, so all are measured alike."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+
+TAIL_SECONDS, TAIL_CALLS = "run_p99_seconds", "run_p99_calls"
 
 _LEAST_CALLS = 3
 _LONG_SECONDS = 1.0
@@ -28,6 +31,19 @@ def steady_seconds(
 
     `prepare` comes before each, off the clock.
     """
+    return average(_call_times(call, budget, prepare))
+
+
+def run_figures(
+    call: Callable[[], object], budget: float, prepare: Callable[[], object] = lambda: None
+) -> dict[str, float]:
+    """As `steady_seconds`, with the 99th percentile. Of fewer than 100 calls, that is the slowest."""
+    times = sorted(_call_times(call, budget, prepare))
+    tail = times[math.ceil(0.99 * len(times)) - 1]
+    return {"run_seconds": statistics.median(times), TAIL_SECONDS: tail, TAIL_CALLS: len(times)}
+
+
+def _call_times(call: Callable[[], object], budget: float, prepare: Callable[[], object]) -> list[float]:
     prepare()
     call()
     times: list[float] = []
@@ -38,4 +54,4 @@ def steady_seconds(
         call()
         times.append(time.perf_counter() - started)
         spent += times[-1]
-    return average(times)
+    return times

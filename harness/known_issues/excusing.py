@@ -139,6 +139,8 @@ class CaseRules:
 
     def _is_stale(self, rule: Rule, result: Result, has_pieces: bool) -> bool:
         kinds = {each.kind for each in self.listed if each.rule in (rule.key, NO_RULE)} or set(rule.kind)
+        if kinds == {Kind.LATENCY}:  # only a benchmark can show that, and on another machine it may not
+            return False
         return rule.is_disproved_by(result) and (has_pieces or kinds != {Kind.PIECE})
 
     def _rulings(self, result: Result) -> list[_Ruling]:

@@ -60,6 +60,7 @@ def case_subjects(name: str, case: Case) -> list[Subject]:
             dynamic=tuple(case.dynamic),
             named_devices=case.named_devices,
             piecewise=case.piecewise,
+            latency=case.latency,
             forward=functools.partial(_forward, name, case, number) if case.grad else None,
         )
         for number, variant in enumerate(variants)

@@ -39,6 +39,7 @@ def case(
     atol: float | None = None,
     devices: str | Iterable[str] | None = None,
     timeout: float | None = None,
+    latency: float | None = None,
     raises: Raises | None = None,
     marks: object = (),
     mask: str | None = None,
@@ -68,6 +69,7 @@ def case(
         atol: An absolute tolerance, in place of the measured one.
         devices: The names of the devices that the case is for. It is skipped on any other.
         timeout: The seconds that one compile or one run may take, in place of `--case-timeout`.
+        latency: The seconds that 99 calls in 100 may take. Only a run with `--benchmark-only` judges it.
         raises: The refusal that is expected: an exception type, a regular expression for the message, or both in a
             tuple. IREE's refusals have the type `StageError`. A crash or a hang never counts as one.
         marks: A pytest mark or its name, or a list of them.
@@ -118,6 +120,7 @@ def case(
         "atol": checked_number("atol", atol),
         "devices": device_names(devices),
         "timeout": checked_number("timeout", timeout, positive=True),
+        "latency": checked_number("latency", latency, positive=True),
         "refusal": _refusal(raises),
         "marks": as_tuple(marks),
         "mask": mask,
@@ -137,6 +140,7 @@ def scenario(
     atol: float | None = None,
     devices: str | Iterable[str] | None = None,
     timeout: float | None = None,
+    latency: float | None = None,
     raises: Raises | None = None,
     marks: object = (),
     artifact: str | os.PathLike[str] | None = None,
@@ -154,6 +158,7 @@ def scenario(
         atol: An absolute tolerance, in place of the measured one.
         devices: The names of the devices that the scenario is for. It is skipped on any other.
         timeout: The seconds that one compile or one call may take, in place of `--case-timeout`.
+        latency: The seconds that 99 calls in 100 of each method may take, as for `case`.
         raises: The refusal that is expected, as for `case`.
         marks: A pytest mark or its name, or a list of them.
         artifact: The path of a binary to check, in place of a compile. It counts from the scenario's file.
@@ -168,7 +173,9 @@ def scenario(
     """
     if not isinstance(program, type):
         raise UsageError(f"@scenario takes a Program class, as in @scenario(Counter), not {program!r:.60}")
-    as_case = case(ir=ir, rtol=rtol, atol=atol, devices=devices, timeout=timeout, raises=raises, marks=marks)
+    as_case = case(
+        ir=ir, rtol=rtol, atol=atol, devices=devices, timeout=timeout, latency=latency, raises=raises, marks=marks
+    )
     path = (
         None if artifact is None else _artifact_path(artifact, parse_patterns(ir), sys._getframe(1).f_code.co_filename)
     )

@@ -43,6 +43,7 @@ def scenario_subjects(name: str, scenario: Scenario) -> list[Subject]:
             devices=options.devices,
             refusal=options.refusal,
             timeout=options.timeout,
+            latency=options.latency,
             marks=options.marks,
             named_devices=options.named_devices,
             source=lambda: f"{source_of(scenario.program)}\n\n{source_of(options.function)}",

@@ -66,6 +66,7 @@ class Subject:
     declaration: int = 1  # which of the function's stacked decorators
     named_devices: tuple[str, ...] = ()  # all that the declaration mentions, to catch a misspelt one
     piecewise: bool = False
+    latency: float | None = None
     forward: "Callable[[], Subject] | None" = None  # the same without grad=, if it has that
 
     def item_name(self, target: str) -> str:

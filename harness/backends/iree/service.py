@@ -19,7 +19,7 @@ from harness.backends.iree.leftovers import Leftovers
 from harness.backends.process import wire
 from harness.core.machine import Processor, this_processor
 from harness.core.size_limits import is_huge
-from harness.core.timing import steady_seconds
+from harness.core.timing import run_figures, steady_seconds
 from harness.core.values import identical, raw_bytes
 
 
@@ -168,7 +168,7 @@ class RuntimeService:
 
         return {
             "load_seconds": self._load_seconds,
-            "run_seconds": steady_seconds(lambda: loaded.invoke(function, arguments), budget, prepare=restore),
+            **run_figures(lambda: loaded.invoke(function, arguments), budget, prepare=restore),
             "upload_seconds": steady_seconds(lambda: loaded.arguments(inputs), budget / 10),
             "download_seconds": steady_seconds(lambda: loaded.downloaded(results), budget / 10),
         }

@@ -10,7 +10,7 @@ import numpy as np
 from harness.backends.process import wire
 from harness.backends.pure_service import PureService, Runnable
 from harness.backends.xla.backend import CARD_VARIABLE
-from harness.core.timing import steady_seconds
+from harness.core.timing import run_figures, steady_seconds
 from harness.core.trial import Arrays
 from harness.ir import resizing, xla
 from harness.ir.parameters import declared
@@ -64,7 +64,7 @@ class XlaService(PureService):
             results[:] = executable.on_device(arguments)  # JAX keeps the copy of a result that it has downloaded
 
         return {
-            "run_seconds": steady_seconds(lambda: executable.on_device(arguments), budget, prepare=restore),
+            **run_figures(lambda: executable.on_device(arguments), budget, prepare=restore),
             "upload_seconds": steady_seconds(lambda: _uploaded(arrays), budget / 10),
             "download_seconds": steady_seconds(lambda: [np.array(each) for each in results], 0, prepare=renew),
         }

@@ -14,6 +14,7 @@ _MEDIAN_COLUMNS = {
     "compile_seconds": "compile",
     "xla_compile_seconds": "XLA compile",
     "run_seconds": "run",
+    "run_p99_seconds": "run, 99%",
     "xla_run_seconds": "XLA run",
     "dispatches": "dispatches",
     "artifact_bytes": "artifact",

@@ -14,15 +14,17 @@ from harness.core.config import Config
 from harness.core.errors import StageError
 from harness.core.outcome import Outcome, Verdict
 from harness.core.target import Target
-from harness.core.timing import Stopwatch
+from harness.core.timing import TAIL_CALLS, TAIL_SECONDS, Stopwatch
 from harness.core.trial import Call, Trial
 from harness.run.engine import Engine
 from harness.run.listing import Listing
 from harness.run.on_baseline import as_jax_runs_it
 from harness.sources.subject import Subject
+from harness.tools.bench.tail import over_latency, timed_for_its_tail
 
 PAIRED_ROUNDS = 12
 COSTLIEST_PASSES = 8
+_OF_THE_TAIL = (TAIL_SECONDS, TAIL_CALLS)
 _YARDSTICK_STEPS = 400_000
 
 _Key = tuple[str, str, tuple[tuple[str, Any], ...]]  # metric, part, dynamic sizes
@@ -45,6 +47,8 @@ class _Side:
     samples: dict[_Key, list[float]] = field(default_factory=lambda: defaultdict(list))
     profile: Profile = field(default_factory=Profile)
     failure: Outcome | None = None
+    last: Outcome | None = None  # of the newest round
+    too_slow: Outcome | None = None
 
     def add(self, figures: Figures, call: Call | None = None) -> None:
         part = call.function if call and call.function != "main" else ""
@@ -96,6 +100,9 @@ def measure(
         shuffler.shuffle(order)
         for timed in order:
             _sample(engine, timed, baseline, backwards=bool(number % 2))
+    for timed in order:
+        for side in timed.own.values():
+            _sample_the_tail(engine, side, timed.subject.latency)
     passes = _costliest([side.profile for timed in order for side in timed.sides])
     measured = {name: _measurement(name, timed, outcomes[name], passes) for timed in order for name in timed.own}
     return {name: measured.get(name) or Measurement(outcome) for name, outcome in outcomes.items()}
@@ -130,25 +137,39 @@ def _sample(engine: Engine, timed: _Timed, baseline: Target | None, backwards: b
             side.add(figures, call)
 
 
+def _sample_the_tail(engine: Engine, side: _Side, latency: float | None) -> None:
+    if side.failure or not (side.last and any(TAIL_SECONDS in each for each in side.last.timings.values())):
+        return
+    outcome = timed_for_its_tail(engine, side.trial, side.target, side.last, latency)
+    side.failure, side.last = None if outcome.verdict.is_success else outcome, None
+    for number, figures in outcome.timings.items():
+        side.add({metric: figures[metric] for metric in _OF_THE_TAIL}, side.trial.calls[number])
+    side.too_slow = over_latency(side.trial, outcome, latency) if latency else None
+
+
+def _without(figures: Figures, *metrics: str) -> Figures:
+    return {metric: value for metric, value in figures.items() if metric not in metrics}
+
+
 def _record(side: _Side, outcome: Outcome) -> None:
     assert outcome.artifact
+    side.last = outcome
     side.add(outcome.artifact.figures)
     del side.samples["artifact_bytes", "", ()][1:]  # it is exact
     for number, figures in outcome.timings.items():
         side.add({metric: value for metric, value in figures.items() if metric == "load_seconds" and not number})
-        side.add(
-            {metric: value for metric, value in figures.items() if metric != "load_seconds"}, side.trial.calls[number]
-        )
+        side.add(_without(figures, "load_seconds", *_OF_THE_TAIL), side.trial.calls[number])
 
 
 def _on_baseline(engine: Engine, trial: Trial, call: Call, baseline: Target) -> Figures:
     """The program as JAX itself would run it at this call's sizes. Empty if that fails, or depends on state."""
     if not (alone := as_jax_runs_it(engine, trial, call)):
         return {}
-    outcome = engine.judge(replace(alone, weights=trial.weights), baseline, Stopwatch(Stopwatch.budget / 2))
+    outcome = engine.judge(alone, baseline, Stopwatch(Stopwatch.budget / 2))
     if outcome.verdict is not Verdict.PASS or not outcome.artifact:
         return {}
-    return {f"xla_{metric}": value for metric, value in {**outcome.artifact.figures, **outcome.timings[0]}.items()}
+    figures = _without({**outcome.artifact.figures, **outcome.timings[0]}, *_OF_THE_TAIL)
+    return {f"xla_{metric}": value for metric, value in figures.items()}
 
 
 def _yardstick() -> float:
@@ -170,7 +191,7 @@ def _measurement(name: str, timed: _Timed, outcome: Outcome, passes: set[str]) -
     own, other = timed.own[name], timed.paired.get(name)
     if own.failure:
         return Measurement(own.failure)
-    series = _series(name, timed.subject, own, passes)
+    series, outcome = _series(name, timed.subject, own, passes), own.too_slow or outcome
     if other and other.failure:
         return Measurement(outcome, series, paired_problem=other.failure.signature)
     return Measurement(outcome, series, _series(name, timed.subject, other, passes) if other else ())

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[3]
 COMPILE_METRICS = {"export_seconds", "compile_seconds", "compile_cpu_seconds", "compile_peak_bytes", "yardstick"}
 COMPILE_METRICS |= {"dispatches", "executables", "artifact_bytes", "transient_bytes", "phase_seconds", "pass_seconds"}
 RUN_METRICS = {f"{step}_seconds" for step in ("load", "run", "upload", "download", "xla_compile", "xla_run")}
-RUN_METRICS |= {"xla_upload_seconds", "xla_download_seconds"}
+RUN_METRICS |= {"xla_upload_seconds", "xla_download_seconds", "run_p99_seconds", "run_p99_calls"}
 ONE_CASE = """
 @case(f32["4"])
 def plus(x):
