@@ -9,6 +9,7 @@ from dataclasses import replace
 from harness.backends.base import RecordsDispatches
 from harness.cli import finding
 from harness.core.errors import UsageError
+from harness.core.progress import showing_progress
 from harness.plugin.items import BrokenItem
 from harness.plugin.only_collecting import Collected, skip_reason
 from harness.run.listing import Listing
@@ -39,7 +40,8 @@ def with_listings(arguments: argparse.Namespace, work: Callable[[Setup, list[Lis
             raise UsageError(
                 f"there is no case {of_suites[0]}; `pytest --suite {suites[0]} --collect-only -q` lists them"
             )
-        return work(collected.setup, listings)
+        with showing_progress(sys.stderr):
+            return work(collected.setup, listings)
 
     options = replace(options, device=options.device or ["cpu"], no_batch=True)
     return finding.with_selected(arguments, replace(options, suite=suites), on_collected)

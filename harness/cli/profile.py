@@ -8,8 +8,10 @@ from pathlib import Path
 from harness.cli import measuring
 from harness.cli.shared_options import tell
 from harness.core.atomic import write_atomically
+from harness.core.config import DEFAULT_CONFIG, without_target
 from harness.core.errors import StageError, UsageError
 from harness.core.outcome import Kind, Outcome, Verdict
+from harness.core.progress import stage
 from harness.core.trial import Call, Trial, timed_calls
 from harness.report.text.failure import failure_text
 from harness.run.listing import Listing
@@ -44,7 +46,7 @@ def _profile_each(setup: Setup, listings: list[Listing], arguments: argparse.Nam
         raise UsageError(f"--json and --trace hold one profile, and {len(listings)} were chosen. Name one:{ids}")
     status = 0
     for listing in listings:
-        with measuring.new_run(setup, arguments, "profile") as writer:
+        with measuring.new_run(setup, arguments, "profile") as writer, stage(listing.id):
             status |= _profile(setup, listing, arguments, writer)
         setup.engine.forget([listing.subject])
     tell(f"report: {build_site(arguments.results)}")
@@ -56,11 +58,6 @@ def _profile(setup: Setup, listing: Listing, arguments: argparse.Namespace, writ
     from harness.tools.profile.perfetto import trace_text
     from harness.tools.profile.profiler import Profiler
 
-    def stage(text: str) -> None:
-        if sys.stderr.isatty():
-            print(f"{listing.id}: {text}", file=sys.stderr, flush=True)
-
-    stage("judging it")
     engine, trial = setup.engine, setup.engine.trial(listing.subject, listing.target)
     if trial.artifact or trial.refusal:
         why = "checks a binary that was built elsewhere, which has no lines" if trial.artifact else "expects a refusal"
@@ -74,7 +71,7 @@ def _profile(setup: Setup, listing: Listing, arguments: argparse.Namespace, writ
         return 1
     try:
         built = engine.build(trial, listing.target)
-        profile, timelines = Profiler(engine, trial, built, stage).profile(listing.id, calls)
+        profile, timelines = Profiler(engine, trial, built).profile(listing.id, calls)
     except StageError as error:
         print(f"{listing.id} ran, but could not be profiled: {error}", file=sys.stderr)
         return 1
@@ -90,9 +87,9 @@ def _profile(setup: Setup, listing: Listing, arguments: argparse.Namespace, writ
             file.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(file, texts[name])
     tell(f"  trace for ui.perfetto.dev: {arguments.trace or writer.folder / TRACE_FILE}")
-    if listing.target.config.name == "default":
+    if listing.target.config.name == DEFAULT_CONFIG:
         device = [] if listing.target.device_name == "cpu" else ["--device", listing.target.device_name]
-        case = listing.id if listing.subject.label else listing.id.rpartition("[")[0]
+        case = listing.id if listing.subject.label else without_target(listing.id, listing.target.name)
         tell(f"  try: {shlex.join(['harness', 'tune', case, *device])}")
     return int(is_red)
 

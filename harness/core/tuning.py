@@ -30,6 +30,7 @@ class Attempt:
     settings: str  # all that it has beyond the starting point
     fate: Fate
     ratio: float | None = None  # its time over that of the best config at that time
+    added: tuple[str, ...] = ()  # the settings that the change adds
     id: str = ""  # of the case that it was refused for
     problem: str = ""
     failure: str | None = None  # the folder, within the run's

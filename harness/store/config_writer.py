@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.items import Comment, Table, Whitespace
 
 from harness.core.atomic import write_atomically
 from harness.core.config import BUILT_IN_CONFIGS, DEFAULT_CONFIG, Config
@@ -47,7 +48,12 @@ def write_config(file: Path, config: Config) -> dict[str, Any] | None:
     own = configs.setdefault(config.name, tomlkit.inline_table())
     for key in [key for key in own if key not in row]:
         del own[key]
+    ending = []  # the comments at a table's end are about what follows it, so new keys go before them
+    while isinstance(own, Table) and own.value.body and isinstance(own.value.body[-1][1], Comment | Whitespace):
+        ending.append(own.value.body.pop())
     own.update({key: value for key, value in row.items() if own.get(key) != value})
+    if ending:
+        own.value.body.extend(ending[::-1])
     if not _reads_as(edited := tomlkit.dumps(document), wanted):
         raise UsageError(f"{file} is laid out in a way that cannot be edited safely; add the config to it by hand")
     write_atomically(file, encode_like(original, edited))

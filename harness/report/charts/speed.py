@@ -1,5 +1,6 @@
 """The charts of a profile and of a tuning, from rows of `Tables.profiles` and `Tables.tunings`."""
 
+import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_BARS = 12
-_LONGEST_LABEL = 48
+_LONGEST_LABEL = 26
 _MOST_ATTEMPTS = 40
 
 
@@ -46,21 +47,22 @@ def tuning_charts(tunings: pd.DataFrame) -> Iterator[Chart]:
     for (_, title), own in tunings.groupby(["run", "title"], sort=False):
         data = own[["change", "fate", "ratio"]][:_MOST_ATTEMPTS].reset_index(drop=True)
         findings = own[own["problem"] != ""].itertuples()
-        notes = [own["verdict"].iloc[0], *(f"Not chosen: {row.settings}: {row.problem}" for row in findings)]
-        yield Chart("Candidates", str(title), data, _draw_tuning, 4 + len(data), notes)
+        notes = [own["verdict"].iloc[0], "Green ones became the best so far."]
+        notes += [f"Not chosen: {row.settings}: {row.problem}" for row in findings]
+        yield Chart("Candidates", str(title), data, _draw_tuning, 4 + 2 * len(data), notes)
 
 
 def _draw_tuning(data: pd.DataFrame, axes: "Axes") -> None:
     colours = ["C2" if fate == "kept" else "grey" for fate in data["fate"]]
     bars = axes.barh(range(len(data)), data["ratio"].astype(float).fillna(0).clip(upper=2), color=colours)
     rows = zip(data["ratio"], data["fate"], strict=True)
-    axes.bar_label(bars, [f"{ratio:.2f}, {fate}" if pd.notna(ratio) else fate for ratio, fate in rows], padding=3)
+    axes.bar_label(bars, [f"{ratio:.2f}" if pd.notna(ratio) else fate for ratio, fate in rows], padding=3)
     changes = [change.replace("--iree-", "") for change in data["change"]]
-    labels = [each if len(each) <= _LONGEST_LABEL else each[: _LONGEST_LABEL - 3] + "..." for each in changes]
-    axes.set_yticks(range(len(data)), list(map(literal, labels)))
+    labels = [textwrap.wrap(each, _LONGEST_LABEL, max_lines=3, placeholder=" ...") for each in changes]
+    axes.set_yticks(range(len(data)), ["\n".join(map(literal, each)) for each in labels], fontsize="small")
     axes.axvline(1, color="grey", linewidth=1, linestyle=":")
     axes.invert_yaxis()
-    axes.set(xlabel="time, over that of the best config before it", xlim=(0, 2.8), xticks=[0, 0.5, 1, 1.5, 2])
+    axes.set(xlabel="time over the best before it", xlim=(0, 2.5), xticks=[0, 1, 2])
 
 
 def _ending(text: str) -> str:

@@ -29,9 +29,20 @@ def verdict_line(tuning: Tuning) -> str:
     return f"best: {start}. " + ("Nothing that was right was faster" if tuning.attempts else "Nothing else was tried")
 
 
+def telling_findings(tuning: Tuning) -> list[Attempt]:
+    """Without those that added several settings, of which fewer were later seen to do the same harm."""
+    findings = [each for each in tuning.attempts if each.fate.is_a_finding]
+    return [
+        each
+        for each in findings
+        if not any(other.fate is each.fate and set(other.added) < set(each.added) for other in findings if other.added)
+    ]
+
+
 def tuning_lines(tuning: Tuning, run_folder: Path) -> Iterator[str]:
-    for attempt in (each for each in tuning.attempts if each.fate.is_a_finding):
-        yield f"finding: not chosen, because {_WHY[attempt.fate]}: {attempt.settings}"
+    for attempt in telling_findings(tuning):
+        whole = "" if attempt.settings in attempt.change else f" (in all: {attempt.settings})"
+        yield f"finding: not chosen, because {_WHY[attempt.fate]} {attempt.change}{whole}"
         first, *more = (line[:_LONGEST_LINE] for line in attempt.problem.splitlines()[:_MOST_PROBLEM_LINES])
         yield from (f"  {line}" for line in (f"{attempt.id}  {first}", *more))
         folder = run_folder / str(attempt.failure)

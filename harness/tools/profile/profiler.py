@@ -2,12 +2,13 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from harness.backends.base import RecordsDispatches, TimesCalls
 from harness.backends.turns import turn_on
 from harness.core.config import Config
+from harness.core.progress import stage
 from harness.core.run_profile import DispatchTime, LineTime, Rates, RunProfile
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
@@ -43,23 +44,24 @@ class _Part:
 class Profiler:
     """Its methods raise StageError."""
 
-    def __init__(self, engine: Engine, trial: Trial, built: Built, tell: Callable[[str], None]) -> None:
+    def __init__(self, engine: Engine, trial: Trial, built: Built) -> None:
         backend = engine.backends.of(built.target)
         assert isinstance(backend, RecordsDispatches)
-        self._engine, self._trial, self._built, self._backend, self._tell = engine, trial, built, backend, tell
+        self._engine, self._trial, self._built, self._backend = engine, trial, built, backend
         self._baseline = nearest_baseline(built.target, engine)
 
     def profile(self, node_id: str, calls: Sequence[Call]) -> tuple[RunProfile, dict[str, Sequence[Ran]]]:
         """Of these calls together, and a timeline of each."""
         built = self._built
-        self._tell("timing it" + " beside XLA" * bool(self._baseline))
-        seconds, xla_seconds = self._timed(calls)
-        self._tell("finding the lines of its dispatches")
-        text = self._backend.schedule(built.located or built.module, built.target, built.limits)
+        with stage("timing it" + " beside XLA" * bool(self._baseline)):
+            seconds, xla_seconds = self._timed(calls)
+        with stage("finding the lines of its dispatches"):
+            text = self._backend.schedule(built.located or built.module, built.target, built.limits)
         schedule = read_schedule(text)
-        self._tell("recording its dispatches")
-        parts = [self._part(call, each, text, schedule) for call, each in zip(calls, seconds, strict=True)]
-        self._tell("measuring what the device can do")
+        with stage("recording its dispatches"):
+            parts = [self._part(call, each, text, schedule) for call, each in zip(calls, seconds, strict=True)]
+        with stage("measuring what the device can do"):
+            rates = self._rates()
         weight_bytes = sum(each.nbytes for each in built.parameters(calls[0].inputs).values())
         argument_bytes = max(sum(each.nbytes for each in built.arguments(call.inputs)) for call in calls)
         peaks = [part.peak_bytes for part in parts if part.peak_bytes is not None]
@@ -79,7 +81,7 @@ class Profiler:
             peak_bytes=weight_bytes + argument_bytes + max(peaks) if peaks else None,
             weight_bytes=weight_bytes,
             argument_bytes=argument_bytes,
-            rates=_no_less_than(self._rates(), dispatches),
+            rates=_no_less_than(rates, dispatches),
         )
         return profile, {f"{node_id} {part.title}".strip(): part.placed.timelines[0] for part in parts}
 

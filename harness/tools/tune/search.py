@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from harness.backends.base import HasCompiler
 from harness.core.config import Config, settings_of
 from harness.core.errors import UsageError
+from harness.core.progress import stage
 from harness.core.tuning import Attempt, Fate
 from harness.statistics.gains import TO_BE_NAMED, TO_GO_ON, Standard, is_faster, typical
 from harness.tools.tune.space import WORKAROUNDS, Move
@@ -22,6 +23,7 @@ _LEAST_SHARE = 0.05  # of a case's time, for a row that speeds up one kind of wo
 _NEW_GROUND = 0.85  # a ratio after which the profile, and what failed to help before, are out of date
 _PLAINLY_NEEDED = 1.1
 _ROUNDS_SET_ASIDE = 6
+_OVERTIME_SECONDS = 5  # for a gain that is still in doubt when the budget ends
 
 
 @dataclass(frozen=True)
@@ -88,12 +90,14 @@ class Search:
 
     def _explore(self) -> None:
         likely = tuple(move for move in self._space if move.is_likely)
-        if len(likely) > 1:
-            self._try_adding(likely)
+        fate = self._try_faster((), likely) if len(likely) > 1 else None
+        for left_out in likely[::-1] if len(likely) > 2 else ():  # the others may well need one another
+            if fate and fate.is_a_finding:
+                fate = self._try_faster((), tuple(move for move in likely if move != left_out))
         again: list[Move] = []
         for move in self._by_promise():
             before = self.best
-            fate = self._try_adding((move,))
+            fate = self._try_adding(move)
             self.untried.remove(move)
             if fate in (Fate.NO_FASTER, Fate.FAILED, Fate.SAME):
                 again.append(move)
@@ -133,12 +137,11 @@ class Search:
         is_taken = move.is_a_fallback and move.overrides(self.best.candidate.target.config)
         return not (is_taken or move in self.best.moves)
 
-    def _try_adding(self, added: Moves) -> Fate | None:
-        kept = tuple(old for old in self.best.moves if not any(move.overrides(old.config) for move in added))
-        fate = self._try_faster(kept, added)
-        config = self._config((*kept, *added))
+    def _try_adding(self, move: Move) -> Fate | None:
+        kept = tuple(old for old in self.best.moves if not move.overrides(old.config))
+        fate, config = self._try_faster(kept, (move,)), self._config((*kept, move))
         if fate in (Fate.WRONG, Fate.FAILED) and self._workload.is_rewritten_by(config, WORKAROUNDS.config):
-            return self._try_faster(kept, (*added, WORKAROUNDS)) or fate
+            return self._try_faster(kept, (move, WORKAROUNDS)) or fate
         return fate
 
     def _try_faster(self, kept: Moves, added: Moves) -> Fate | None:
@@ -178,15 +181,18 @@ class Search:
             return None
         unkept = Fate.SLOWER if is_pruning else Fate.NO_FASTER
         number, started = len(self.attempts) + 1, time.monotonic()
-        attempt, refusal, best = Attempt(number, change, _words(moves), unkept), None, self.best
+        added = tuple(_words([move]) for move in moves if move not in self.best.moves)
+        attempt, refusal, best = Attempt(number, change, _words(moves), unkept, added=added), None, self.best
         try:
-            candidate = self._workload.build(replace(self._config(moves), name=f"candidate-{number}"))
+            with stage(f"trying it {change}"):
+                candidate = self._workload.build(replace(self._config(moves), name=f"candidate-{number}"))
             if candidate.runs_as(best.candidate):
                 candidate.seconds, is_kept = best.candidate.seconds, is_pruning
                 self._timing_seconds[candidate] = self._timing_seconds[best.candidate]
                 attempt = replace(attempt, fate=Fate.SAME)
             else:
-                is_kept, ratios = judge(candidate)
+                with stage(f"timing it {change}"):
+                    is_kept, ratios = judge(candidate)
                 attempt = replace(attempt, ratio=typical(ratios))
             if is_kept:
                 self._workload.check_the_rest(candidate)
@@ -211,7 +217,7 @@ class Search:
         words = _words(self.best.moves)
         self._fates[frozenset(self.best.moves)] = refused.fate
         self.best = self.earlier.pop()
-        attempt = Attempt(len(self.attempts) + 1, f"{words}, when it was run again", words, refused.fate)
+        attempt = Attempt(len(self.attempts) + 1, f"with {words}, when it was run again", words, refused.fate)
         self.attempts.append(self._report(attempt, refused))
 
     def _race(
@@ -224,6 +230,8 @@ class Search:
             times = {side: self._time(side) for side in (candidate, other)[::order]}
             pairs = zip(times[candidate], times[other], strict=True)
             ratios.append(statistics.geometric_mean(own / theirs for own, theirs in pairs))
+            if time.monotonic() > self._deadline + _OVERTIME_SECONDS:
+                standard = replace(standard, most_rounds=standard.fewest_rounds)
         return is_ahead, ratios
 
     def _config(self, moves: Moves) -> Config:

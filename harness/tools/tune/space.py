@@ -52,6 +52,8 @@ SPACE = (
     Move(_flag("opt-level=O3"), is_likely=True),
     Move(_flag("opt-data-tiling"), on=(CPU, VMVX), needs=(_DOT, _CONV), is_likely=True),
     Move(_flag("global-opt-use-im2col-for-convs"), needs=(_CONV,), speeds_up=CONVOLUTIONS, is_likely=True),
+    Move(rewrites=("fast-less-fusion",), on=(CPU,), is_likely=True),
+    Move(rewrites=("fast-less-fusion",), on=_GPUS),
     # What a call does to its weights alone, such as to widen them from int8, is then done once, at the load.
     Move(
         _flag("opt-const-expr-max-size-increase-threshold=1073741824"),

@@ -1,20 +1,21 @@
 """From the cases that a user chose to the config that is named: the starting point, the search and the proof."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from harness.core.config import BUILT_IN_CONFIGS, WORKAROUNDS, Config
-from harness.core.errors import UsageError
+from harness.core.config import BUILT_IN_CONFIGS, WORKAROUNDS, Config, without_target
+from harness.core.errors import StageError, UsageError, reached
 from harness.core.failure import Failure
 from harness.core.machine import usable_cores
 from harness.core.outcome import Outcome, Stage, Verdict
+from harness.core.progress import stage
 from harness.core.result import Result
-from harness.core.target import Target
 from harness.core.trial import timed_calls
 from harness.core.tuning import Attempt, CaseTimes, Fate, Tuning
-from harness.run.listing import Listing, unit_name
+from harness.run.listing import Listing
 from harness.run.on_baseline import OnBaseline, nearest_baseline
 from harness.run.reproducer import conditions_of, reproducer_files
 from harness.run.setup import Setup
@@ -49,88 +50,85 @@ class Tuner:
         self._setup, self._engine, self._writer, self._progress = setup, setup.engine, writer, progress
         self._started, self._deadline = started, started + budget
         self._notes: list[str] = []
+        self._was_interrupted = False
 
     def tune(self, listings: Sequence[Listing]) -> Tuning:
-        """Raises NoStart, and KeyboardInterrupt if there is no result to give yet."""
+        """Raises NoStart or StageError if the starting point fails, and KeyboardInterrupt if there is no result to give yet."""
         members = self._members(listings)
         target = members[0].listing.target
         workload = Workload(self._engine, members, target)
         try:
             return self._tune(workload, workload.build(target.config))
-        except Refused as refused:  # the start itself, which passed a moment ago
-            raise NoStart([self._stored(refused.member.listing, refused.outcome)]) from None
+        except Refused as refused:
+            attempt = self._reported(Attempt(0, "the starting point, run again", "", refused.fate), refused)
+            message = f"the starting point passed at first, and then it did not: {attempt.id}  {attempt.problem}"
+            message += f"\ndetails: {self._writer.folder / str(attempt.failure)}"
+            raise StageError.of(replace(refused.outcome, message=message)) from None
 
     def _tune(self, workload: Workload, start: Candidate) -> Tuning:
         pinned = Config(flags=tuple(self._setup.options.compile_flag))
         space = [move for move in moves_for(start.target, usable_cores()) if not move.overrides(pinned)]
         search = Search(workload, start, space, self._deadline, self._reported)
-        was_interrupted = False
         try:
             search.run()
         except KeyboardInterrupt:
-            was_interrupted = True
-            self._progress.began(
-                "interrupted"
-                + ". The best so far is timed again, unless you interrupt that too" * bool(search.best.moves)
-            )
-        if search.best.moves:
-            self._progress.began("timing the best against the starting point again")
-        is_proven, ratios = False, list[float]()
-        try:
-            is_proven, ratios = search.confirm()
-        except KeyboardInterrupt:
-            if was_interrupted:
-                raise
-            was_interrupted = True
-            self._progress.began("interrupted. The best is timed again all the same, unless you interrupt once more")
-            is_proven, ratios = search.confirm()
+            self._was_interrupted = True
+        is_proven, ratios = self._confirmed(search)
         winner = search.best.candidate if is_proven else start
-        if search.untried and not was_interrupted:
+        if search.untried and not self._was_interrupted:
             self._notes.append(f"The budget ran out with {len(search.untried)} change(s) untried.")
         if is_proven and search.unproven and len(search.best.moves) > 1:
-            self._notes.append(
-                "There was no time to try the config without each of its settings, so some may add nothing."
-            )
-        baseline = None if was_interrupted else nearest_baseline(start.target, self._engine)
-        cases = tuple(
-            self._times(workload, member, start, winner, baseline) for member in workload.timed if start.seconds
-        )
+            self._notes.append("The config was not tried without each of its settings, so some may add nothing.")
+        cases = {
+            member: CaseTimes(_name(member), statistics.median(seconds), statistics.median(winner.seconds[member]))
+            for member, seconds in start.seconds.items()
+        }
+        xla_device = None
+        with contextlib.suppress(KeyboardInterrupt):  # the config is proven by now, and must not be lost for this
+            xla_device = None if self._was_interrupted else self._beside_xla(cases, winner)
         return Tuning(
             start.target.device_name,
             start.target.config,
             winner.target.config,
             typical(ratios) if ratios else None,
             len(ratios),
-            cases,
+            tuple(cases.values()),
             tuple(search.attempts),
             time.monotonic() - self._started,
             tuple(self._notes),
-            baseline.device_name if baseline else None,
-            was_interrupted,
+            xla_device,
+            self._was_interrupted,
         )
 
-    def _times(
-        self, workload: Workload, member: Member, start: Candidate, winner: Candidate, baseline: Target | None
-    ) -> CaseTimes:
-        listing = member.listing
-        name = unit_name(listing.parent, listing.subject).rstrip("-[") + "]" * bool(listing.subject.label)
-        times = CaseTimes(name, *(statistics.median(each.seconds.get(member) or [0]) for each in (start, winner)))
-        if not baseline or time.monotonic() > self._deadline:
-            return times
-        self._progress.began(f"timing {name} on XLA")
-        calls = [member.trial.calls[number] for number in timed_calls(member.trial)]
-        beside, own, ratios = OnBaseline(self._engine, member.trial, calls, baseline), winner.built[member], []
+    def _confirmed(self, search: Search) -> tuple[bool, list[float]]:
+        """The first interruption only ends the search, since no gain is named without this."""
+        if search.best.moves:
+            unless = "; interrupt again to give up" * self._was_interrupted
+            self._progress.began(f"timing the best against the starting point again{unless}")
         try:
-            for _ in range(_ROUNDS_BESIDE_XLA):
-                theirs = beside.seconds(STOPWATCH)
-                ours = self._engine.judge(member.trial, winner.target, STOPWATCH, own).timings.values()
-                if not (theirs and ours):
-                    return times
-                ratios.append(theirs / sum(each["run_seconds"] for each in ours))
-        except KeyboardInterrupt:  # the config is proven by now, and must not be lost for this
-            self._deadline = 0
-            return times
-        return replace(times, xla_seconds=times.seconds * typical(ratios))
+            return search.confirm()
+        except KeyboardInterrupt:
+            if self._was_interrupted:
+                raise
+            self._was_interrupted = True
+            return self._confirmed(search)
+
+    def _beside_xla(self, cases: dict[Member, CaseTimes], winner: Candidate) -> str | None:
+        """Adds XLA's time to as many cases as the budget allows, and returns the device that it ran on."""
+        if time.monotonic() > self._deadline or not (baseline := nearest_baseline(winner.target, self._engine)):
+            return None
+        for member, times in cases.items():
+            calls = [member.trial.calls[number] for number in timed_calls(member.trial)]
+            beside, ratios = OnBaseline(self._engine, member.trial, calls, baseline), list[float]()
+            with stage(f"timing {times.id} on XLA"):
+                while len(ratios) < _ROUNDS_BESIDE_XLA and time.monotonic() < self._deadline:
+                    theirs = beside.seconds(STOPWATCH)
+                    ours = self._engine.judge(member.trial, winner.target, STOPWATCH, winner.built[member]).timings
+                    if not (theirs and ours):
+                        break
+                    ratios.append(theirs / sum(each["run_seconds"] for each in ours.values()))
+            cases[member] = replace(times, xla_seconds=times.seconds * typical(ratios) if ratios else None)
+        return baseline.device_name
 
     def _members(self, listings: Sequence[Listing]) -> list[Member]:
         members = [self._member(each) for each in listings]
@@ -167,7 +165,9 @@ class Tuner:
         trial = engine.trials.of(subject, target.config.export, True, bool(subject.dynamic and not subject.refusal))
         if trial.artifact:
             raise UsageError(f"{listing.id} checks a binary that is built already, so there is nothing to tune in it")
-        outcome, has_pieces = engine.judge(trial, target), listing.has_pieces(self._setup)
+        outcome, has_pieces = reached(engine.judge(trial, target)), listing.has_pieces(self._setup)
+        if outcome.verdict.is_failure and len((as_in_a_run := engine.trial(subject, target)).calls) < len(trial.calls):
+            trial, outcome = as_in_a_run, engine.judge(as_in_a_run, target)
         return Member(listing, trial, engine.with_pieces(trial, target, outcome) if has_pieces else outcome, has_pieces)
 
     def _with_workarounds(self, members: Sequence[Member], failing: Sequence[Member]) -> list[Member] | None:
@@ -202,3 +202,7 @@ class Tuner:
             attempt = replace(attempt, id=listing.id, problem=problem, failure=folder)
         self._progress.ended(attempt)
         return attempt
+
+
+def _name(member: Member) -> str:
+    return without_target(member.listing.id, member.listing.target.name)

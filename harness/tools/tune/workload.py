@@ -136,7 +136,7 @@ class Workload:
         return replace(member.trial, timeout=left) if is_short else member.trial
 
     def _check(self, member: Member, trial: Trial, target: Target, outcome: Outcome) -> None:
-        start = member.start
+        start, outcome = member.start, reached(outcome)
         if outcome.verdict is not Verdict.PASS:
             if member.is_timed or _failures(outcome) - _failures(start) or (start.verdict is Verdict.PASS):
                 raise self._refusal(member, trial, target, outcome)

@@ -1,0 +1,93 @@
+import codecs
+import os
+import signal
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from harness.store.benchmarks import read_tuning
+
+TILING = "--iree-opt-data-tiling"
+CASES = """
+W = np.random.default_rng(0).standard_normal((2048, 1024), np.float32) / 32
+
+@case(weights({"w": W}), f32["16,1024"])
+def layer(w, x):
+    return jnp.tanh(x @ w["w"].T)
+
+@case(f32["4"], reference=np.sin)
+def wrong(x):
+    return jnp.cos(x)
+
+@case(f32["4"], devices="vulkan")
+def elsewhere(x):
+    return x + x
+"""
+PYPROJECT = b'# ours\r\n[project]\r\nname = "mine"  # stays\r\n'
+
+
+@pytest.fixture
+def mine(project):
+    project.cases(CASES)
+    (project.root / "pyproject.toml").write_bytes(PYPROJECT)
+    return project
+
+
+def written(project, name):
+    data = (project.root / "pyproject.toml").read_bytes().removeprefix(codecs.BOM_UTF8)
+    assert data.startswith(PYPROJECT)
+    return tomllib.loads(data.decode())["tool"]["harness"]["configs"][name]
+
+
+def test_a_config_is_written_even_with_no_flags(mine):
+    run = mine.harness("tune", "cases/mine.py::layer", "--budget=0.01", "--write=plain")
+    assert run.status == 0 and written(mine, "plain") == {"flags": []}, run.output
+    assert "The budget ran out" in run.output and not run.results
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "says"),
+    [
+        pytest.param(["cases/mine.py::wrong"], 1, "must pass before", marks=pytest.mark.slow),
+        (["cases/mine.py::elsewhere"], 2, "only for --device vulkan"),
+        (["cases/mine.py::layer", "--write=O3"], 2, "choose another name"),
+        pytest.param(["cases/mine.py::layer", "--device=xla"], 2, "none of IREE's devices", marks=pytest.mark.slow),
+        (["cases/mine.py::layer", "--config=O2,O3"], 2, "one config"),
+        (["suite-models::nothing"], 2, "there is no case suite-models::nothing"),
+        (["--budget=0"], 2, "above 0"),
+        ([], 2, "name the cases"),
+    ],
+)
+def test_what_cannot_be_tuned_writes_nothing(mine, words, status, says):
+    run = mine.harness("tune", "--write=fast", *words)
+    assert (run.status, says in run.output) == (status, True), run.output
+    assert (mine.root / "pyproject.toml").read_bytes() == PYPROJECT
+
+
+@pytest.mark.slow
+def test_the_fastest_flag_is_chosen_and_shipped_unless_it_is_wrong(mine):
+    run = mine.harness("tune", "cases/mine.py::layer", "--budget=200", "--write=fast")
+    assert run.status == 0 and TILING in written(mine, "fast")["flags"], run.output
+    assert "Candidates" in (mine.root / "reports" / "index.html").read_text()
+    assert mine.harness("ship", "cases/mine.py::layer", "--config=fast", "-o", "dist").status == 0
+    assert TILING in (mine.root / "dist" / "manifest.json").read_text()
+
+    compiler = mine.compiler(f'case "$*" in *{TILING}*) sed -i s/stablehlo.tanh/stablehlo.sine/ "$1";; esac')
+    run = mine.harness("tune", "cases/mine.py::layer", "--budget=200", "--write=fast", "--iree-compile", compiler)
+    assert run.status == 0 and TILING not in written(mine, "fast")["flags"], run.output
+    assert f"not chosen, because its results are wrong with {TILING}" in run.output
+    assert all(
+        (run.folder / each.failure / "run.sh").is_file() for each in read_tuning(run.folder).attempts if each.failure
+    )
+
+
+@pytest.mark.slow
+def test_ctrl_c_gives_and_writes_the_best_so_far(mine):
+    command = [sys.executable, "-m", "harness", "tune", "cases/mine.py::layer", "--budget=600", "--write=fast"]
+    with subprocess.Popen(command, cwd=mine.root, stdout=subprocess.PIPE, text=True, process_group=0) as process:
+        assert any(": kept" in line for line in process.stdout)
+        os.killpg(process.pid, signal.SIGINT)
+        output = process.stdout.read()
+    assert process.returncode == 130 and "best: " in output and written(mine, "fast")["flags"], output
