@@ -2,7 +2,7 @@
 
 A layer norm beside a matmul or an embedding overflows the stack. Masked attention's gradient is refused, and so is a
 tiled product that feeds two results, as a gradient feeds a weight and its momentum. Attention's products are slow with
-their transposes. Barriers keep these apart. A bias or an activation is still fused with its product.
+their transposes. This keeps them apart. A bias or an activation is still fused with its product.
 """
 
 from collections.abc import Collection
@@ -12,17 +12,16 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir import mlir
-from harness.ir.rewrites import _edit, _in_place
-from harness.ir.rewrites._tensor import Tensor
+from harness.ir.rewrites import _edit
+from harness.ir.rewrites._tensor import Tensor, tensor_type
 
-_PRODUCT, _REDUCTION = "stablehlo.dot_general", "stablehlo.reduce"
+_PRODUCT, _REDUCTION, _VIEW = "stablehlo.dot_general", "stablehlo.reduce", "flow.tensor.reshape"
 
 MARKS = (_PRODUCT, "stablehlo.convolution", "stablehlo.gather")
-NEEDS = ("barrier",)
 
 # What may not be fused into each. A mask is a select, which jnp.where puts in a function of its own.
 _KEPT_FROM = {_PRODUCT: (_REDUCTION,), _REDUCTION: (*MARKS, "stablehlo.select", "func.call")}
-_NOT_FUSED_THROUGH = {_PRODUCT, _REDUCTION, "stablehlo.convolution", *_in_place.BARRIERS, *mlir.CONTROL_FLOW}
+_NOT_FUSED_THROUGH = {_PRODUCT, _REDUCTION, "stablehlo.convolution", _VIEW, *mlir.CONTROL_FLOW}
 _DONE = "harness.unfused"
 
 
@@ -34,12 +33,26 @@ def rewrite(module: Any) -> bool:
         apart = [each for each in dict.fromkeys(operation.operands) if _follows(each, _KEPT_FROM[operation.name])]
         if operation.name == _PRODUCT and (_is_batched(operation) or _results_fed(operation.result) > 1):
             apart.append(operation.result)
-        # IREE loses a dynamic size at a barrier.
-        for value in (each for each in apart if Tensor(each).is_static):
+        for value in filter(_is_of_static_floats, apart):
             with operation.location:
-                mlir.interpose(value, lambda each: stablehlo.OptimizationBarrierOp([each]).results[0])
+                mlir.interpose(value, _behind_a_view)
             operation.attributes[_DONE], changed = ir.UnitAttr.get(), True
     return changed
+
+
+def _is_of_static_floats(value: Any) -> bool:
+    return Tensor(value).is_static and 0 not in value.type.shape and isinstance(value.type.element_type, ir.FloatType)
+
+
+def _behind_a_view(value: Any) -> Any:
+    """The same buffer, through an op of IREE's own that nothing is fused across.
+
+    An `optimization_barrier` would do that too, but the host then waits for the device at each one.
+    """
+    shape = value.type.shape
+    segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 0, 0])}
+    view = ir.Operation.create(_VIEW, [tensor_type([1, *shape], value.type.element_type)], [value], segments)
+    return Tensor(view.result).reshape(shape).value
 
 
 def _is_batched(product: Any) -> bool:

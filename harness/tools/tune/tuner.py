@@ -53,7 +53,7 @@ class Tuner:
         self._was_interrupted = False
 
     def tune(self, listings: Sequence[Listing]) -> Tuning:
-        """Raises NoStart or StageError if the starting point fails, and KeyboardInterrupt if there is no result to give yet."""
+        """Raises NoStart or StageError if the start fails, and KeyboardInterrupt if there is no result yet."""
         members = self._members(listings)
         target = members[0].listing.target
         workload = Workload(self._engine, members, target)

@@ -5,6 +5,7 @@ import time
 
 import jax.numpy as jnp
 import pytest
+from jax import lax
 
 from harness import case, f32
 from harness.core.config import Config, settings_of
@@ -106,7 +107,7 @@ def test_a_flag_from_the_command_line_stays(tune):
 def test_a_weaker_pass_is_not_chosen(tune, project):
     @case(f32["64"].between(-1, 1))
     def cancelling(x):
-        return (jnp.tanh(x) + 1e6) - 1e6
+        return lax.optimization_barrier(jnp.tanh(x) + 1e6) - 1e6
 
     exact = under(O3, 'sed -i s/1.000000e+06/0.000000e+00/ "$1"')
     tuning = tune(by_level, cancelling, space=SPACE[:1], compile=project.compiler(exact))
