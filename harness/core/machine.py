@@ -24,6 +24,7 @@ class Processor(NamedTuple):
     arm_parts: list[int]  # the kinds of core, by ARM's numbers; 0 stands for another maker's
     model: str
     is_emulated: bool
+    cores: int = 1
 
 
 def default_cache_folder() -> Path:
@@ -44,7 +45,7 @@ def this_processor() -> Processor:
         is_emulated = Path("/proc/thread-self/exe").readlink().name.startswith(_EMULATORS)
     model = "" if is_emulated else facts.get("model name", "")
     if this_architecture() != "aarch64":
-        return Processor(this_architecture(), facts.get("flags", "").split(), [], model, is_emulated)
+        return Processor(this_architecture(), facts.get("flags", "").split(), [], model, is_emulated, usable_cores())
     granted: dict[int, int] = {}
     with contextlib.suppress(OSError):
         vector = array("Q", Path("/proc/self/auxv").read_bytes())
@@ -53,7 +54,7 @@ def this_processor() -> Processor:
     registers = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/regs/identification/midr_el1")
     identities = {int(each.read_text(), 16) for each in registers}
     parts = {each >> 4 & 0xFFF if each >> 24 == _ARM_LIMITED else 0 for each in identities}
-    return Processor("aarch64", features, sorted(parts), model, is_emulated)
+    return Processor("aarch64", features, sorted(parts), model, is_emulated, usable_cores())
 
 
 @functools.cache

@@ -39,6 +39,7 @@ class Target:
     description: str = ""  # what the driver calls it
     absence: str | None = None  # why nothing can run on it
     config: Config = field(default_factory=Config)
+    cores: int | None = None  # of another machine that it is on
 
     @property
     def device_name(self) -> str:

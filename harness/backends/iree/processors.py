@@ -71,6 +71,7 @@ def other_release(runtime: str, compiler: str) -> str | None:
 def on_processor(target: Target, processor: Processor, has_our_emulator: bool) -> Target:
     """The target as it is compiled for there. Our emulator plays the CPU that the flags name, so it is not asked."""
     device, is_emulated = target.device, target.device.emulated or processor.is_emulated or has_our_emulator
+    target = replace(target, cores=processor.cores)
     device = replace(device, architecture=processor.architecture, emulated=is_emulated)
     if device.runner or is_emulated:  # XLA would run on another CPU
         device = replace(device, baseline=None)

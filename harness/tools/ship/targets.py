@@ -26,7 +26,9 @@ def shipping_target(setup: Setup, cpu_name: str | None) -> Target:
     if not setup.options.config:
         target = replace(target, config=_USUAL.then(target.config))
     if cpu_name:
-        target = _with_flags(target, f"{CPU_FLAG}={cpu_name}")
+        # A board's flags list the features that it was found to have, which an older CPU may lack.
+        flags = tuple(each for each in target.device.flags if not each.startswith(FEATURES_FLAG))
+        target = _with_flags(replace(target, device=replace(target.device, flags=flags)), f"{CPU_FLAG}={cpu_name}")
     elif not names_the_host(setup.engine.backends.flags(target)):
         return target
     cpu = _cpu_for(setup.engine, target)

@@ -67,7 +67,8 @@ class Tuner:
 
     def _tune(self, workload: Workload, start: Candidate) -> Tuning:
         pinned = Config(flags=tuple(self._setup.options.compile_flag))
-        space = [move for move in moves_for(start.target, usable_cores()) if not move.overrides(pinned)]
+        cores = start.target.cores or usable_cores()
+        space = [move for move in moves_for(start.target, cores) if not move.overrides(pinned)]
         search = Search(workload, start, space, self._deadline, self._reported)
         try:
             search.run()

@@ -22,6 +22,7 @@ from harness.store.green import faults_besides_results
 from harness.store.public import write_public_copy
 from harness.store.stored import read_run
 
+OLDEST = "cortex-a53" if this_architecture() == "aarch64" else "x86-64-v2"
 LIBRARIES = ("numpy", "numpy.libs", "ml_dtypes", "iree/runtime", "iree/_runtime", "iree/_runtime_libs")
 CASES = """
     from pathlib import Path
@@ -186,7 +187,9 @@ def test_the_tools_work_through_it(server, project):
         project.pytest("--suite", "jax", "--sample", "6", *on),
         project.harness("profile", weighted, *on),
         project.harness("tune", weighted, *on, "--budget", "20"),
-        project.harness("ship", weighted, *on, "-o", "dist"),
+        project.harness("ship", weighted, *on, "-o", "dist", "--cpu", OLDEST),
     ):
         assert run.status == 0, run.output
+    needs = json.loads((project.root / "dist/manifest.json").read_text())["target"]["needs"]
+    assert not [each for each in needs if each.startswith(("avx", "asimddp"))]
     assert not server.leftovers()
