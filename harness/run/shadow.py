@@ -26,7 +26,7 @@ from harness.sources.shadow.call_sites import Site, call_site, shown_line, site_
 from harness.sources.shadow.uses import Sample, Use
 from harness.sources.shadow.watching import watching
 from harness.sources.subject import Subject
-from harness.store.shadowed import OBSTACLE, Shadowed
+from harness.store.shadowed import LEFT_OUT, OBSTACLE, Shadowed
 
 if TYPE_CHECKING:
     from harness.sources.shadow.jax_adapter import Program
@@ -110,11 +110,13 @@ class Shadow:
         # It comes before the call, which may take the arguments for its results.
         called = program()
         with self._lock:
-            use = caller.uses.get(called) or caller.uses.setdefault(called, Use(called, self._most_calls))
+            use = self._use(caller, called)
             is_wanted = use.wants_next_call
         inputs = called.copies_of(arguments) if is_wanted or (self._is_live and not called.obstacle) else None
-        results = on_xla()
+        ran, results = called.as_run_by(on_xla)
         with self._lock:
+            if ran is not called:
+                called, use, inputs = ran, self._use(caller, ran), None
             caller.calls += 1
             caller.uses[called] = use
             sample = use.count(site, inputs)
@@ -127,6 +129,9 @@ class Shadow:
             if caller.waiting_bytes > _MOST_WAITING_BYTES or len(caller.uses) >= _MOST_USES:
                 self._judge_waiting(caller)
         return results
+
+    def _use(self, caller: Caller, program: "Program") -> Use:
+        return caller.uses.get(program) or caller.uses.setdefault(program, Use(program, self._most_calls))
 
     def _live(self, results: Any, caller: Caller, use: Use, sample: Sample | None, target: Target) -> Any:
         from harness.sources.shadow.jax_adapter import unnoticed  # imports JAX
@@ -170,6 +175,7 @@ class Shadow:
         """Its label follows from the program's name and types, which outlast a change to JAX or to a constant."""
         program = use.program
         tags = {"suite": SHADOW_SUITE, "group": program.name, **({OBSTACLE: "capture"} if program.obstacle else {})}
+        tags |= {LEFT_OUT: "callbacks"} if program.lacks_callbacks else {}
         subject = Subject(caller.name, use.export(), tags=tags)
         module = self._engine.trials.export(subject).trial.module
         digest = _digest(module or f"{program.name} {program.signature} {use.obstacle}")[:16]

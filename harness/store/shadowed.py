@@ -13,6 +13,7 @@ from harness.core.result import Result
 SHADOW_FILE = "shadow.jsonl"
 SHADOW_FORMAT = 1
 OBSTACLE = "obstacle"  # the tag of a result whose program could not be captured
+LEFT_OUT = "left_out"  # the tag of a program that was judged without its callbacks
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from harness.core.outcome import Verdict
 from harness.core.result import Result
-from harness.store.shadowed import OBSTACLE, Shadowed
+from harness.store.shadowed import LEFT_OUT, OBSTACLE, Shadowed
 
 # A program that tests gave different arguments counts as the last of these that it was for any.
 _STATES = ("passed", "only compiled", "skipped", "not capturable", "failed as known", "failed")
@@ -49,6 +49,7 @@ class ShadowSummary:
         self._states: dict[str, dict[str, str]] = defaultdict(dict)  # by target and program
         self._failures: dict[str, _Blocked] = defaultdict(_Blocked)
         self._unjudged: dict[str, _Blocked] = defaultdict(_Blocked)
+        self._lacking_callbacks: set[str] = set()
 
     def add(self, test: Shadowed, results: Sequence[Result]) -> None:
         self._counts.update(tests=1, calls=test.calls, passed_over=test.passed_over, idle=int(not test.calls))
@@ -57,6 +58,8 @@ class ShadowSummary:
         for result in results:
             states, program = self._states[result.target], result.variant["program"]
             states[program] = max(_state(result), states.get(program, _STATES[0]), key=_STATES.index)
+            if LEFT_OUT in result.tags:
+                self._lacking_callbacks.add(program)
             if not result.verdict.is_success:
                 cause = _cause(result)
                 blocked = met[cause] = (self._failures if result.verdict.is_failure else self._unjudged)[cause]
@@ -105,6 +108,9 @@ class ShadowSummary:
 
     def _left_out(self) -> Iterator[str]:
         counts = self._counts
+        if self._lacking_callbacks:
+            programs = _counted(len(self._lacking_callbacks), "program")
+            yield f"callbacks that only print or raise were left out of {programs}: they ran on XLA alone"
         if counts["passed_over"]:
             yield (
                 f"{_counted(counts['passed_over'], 'later call')} not judged: "

@@ -34,9 +34,11 @@ def _changed(what: object) -> UsageError:
 
 
 try:
-    from jax._src import config, core, pjit, source_info_util, util
+    from jax._src import callback, config, core, pjit, source_info_util, util
     from jax._src.interpreters import partial_eval, pxla
     from jax._src.lax import lax
+
+    from harness.sources.shadow.without_callbacks import CallbackRemoval
 except ImportError as error:
     raise _changed(error) from None
 
@@ -52,13 +54,15 @@ _NEEDED = {
     pjit: ("_resolve_and_lower", "_get_fastpath_data", "config"),
     pxla: ("MeshComputation", "MeshExecutable", "ExecuteReplicated", "batched_device_put"),
     config: ("config_states", "abstract_mesh_context_manager"),
-    core: ("ClosedJaxpr", "Jaxpr", "ShapedArray", "eval_jaxpr", "eval_context", "physical_aval"),
+    core: ("ClosedJaxpr", "Jaxpr", "ShapedArray", "eval_jaxpr", "eval_context", "physical_aval", "closed_call_p"),
+    callback: ("pure_callback_impl", "io_callback_impl"),
     partial_eval: ("TracebackScope",),
     util: ("test_event_listener",),
     source_info_util: ("reset_name_stack",),
     lax: ("_convert_element_type",),
 }
 _NO_RESULTS = "it returns no array"
+_NEEDS_PYTHON = "it calls back into Python for a value, as pure_callback and io_callback do"
 _NEEDED_SLOTS = {"_local_devices", "has_host_callbacks", "mut", "name", "__weakref__"}
 
 
@@ -73,6 +77,18 @@ class _Lowered:
     settings: Mapping[Any, Any]
 
 
+class _CallbackCount:
+    with_results = 0
+
+    @classmethod
+    def counting(cls, run: Callable[..., Any]) -> Callable[..., Any]:
+        def counted(*arguments: Any, **keywords: Any) -> Any:
+            cls.with_results += bool(keywords["result_avals"])
+            return run(*arguments, **keywords)
+
+        return counted
+
+
 @dataclass(eq=False)
 class Program:
     """What one executable computes, as a function of plain arrays: a key is its data, and a float0 is left out."""
@@ -81,12 +97,23 @@ class Program:
     signature: str = ""
     obstacle: str | None = None  # why it cannot be captured
     _lowered: Any = None
+    lacks_callbacks: bool = False  # whether some were left out, which only print or raise
+    with_its_callbacks: "Program | None" = None  # what a call counts as if it reaches one whose results are read
     exports: dict[Any, Any] = field(default_factory=dict)  # kept here, to be freed when JAX frees the executable
 
     @property
     def computes_nothing(self) -> bool:
         """As where an eager jvp works on the empty tangent of an integer."""
         return self.obstacle == _NO_RESULTS
+
+    def as_run_by(self, on_xla: Callable[[], list[Any]]) -> tuple["Program", list[Any]]:
+        """Makes the call. Returns the program that it turned out to be, and its results."""
+        if self.with_its_callbacks is None:
+            return self, on_xla()
+        before, results = _CallbackCount.with_results, on_xla()
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # the test gets that error when it reads a result
+            jax.block_until_ready(results)
+        return self if _CallbackCount.with_results == before else self.with_its_callbacks, results
 
     @cached_property
     def _inputs(self) -> dict[int, Any]:
@@ -199,8 +226,6 @@ def _that_hold_data(avals: Sequence[Any]) -> dict[int, Any]:
 def _obstacle(executable: Any, lowered: _Lowered) -> str | None:
     if len(executable._local_devices) > 1:
         return "it runs on several devices"
-    if executable.has_host_callbacks:
-        return "it calls back into Python, as jax.debug.print, pure_callback and io_callback do"
     avals = [*lowered.jaxpr.in_avals, *lowered.jaxpr.out_avals]
     if executable.mut or not all(isinstance(aval, core.ShapedArray) for aval in avals):
         return "it takes or returns something other than arrays, such as a mutable reference or a token"
@@ -248,8 +273,14 @@ def _program(executable: Any, lowered: _Lowered | None) -> Program:
         return Program(lowered.name, signature, obstacle)
     with jax.transfer_guard("allow"):
         own = _with_own_constants(core.ClosedJaxpr(lowered.jaxpr, lowered.constants), {})
+    removal, refused = CallbackRemoval(), Program(lowered.name, signature, _NEEDS_PYTHON)
+    if executable.has_host_callbacks:
+        with unnoticed(), _with_settings(lowered.settings):
+            own = removal.of(own)
+        if not removal.removed_any:
+            return refused
     kept = _Lowered(lowered.name, own.jaxpr, own.consts, lowered.donated, lowered.settings)
-    return Program(lowered.name, signature, None, kept)
+    return Program(lowered.name, signature, None, kept, removal.removed_any, refused if removal.has_stand_ins else None)
 
 
 class _LetsPythonDispatch:
@@ -323,6 +354,8 @@ def hooked(observer: Observer) -> Iterator[None]:
         mock.patch.object(pxla.MeshComputation, "compile", noting_compile),
         mock.patch.object(pxla.MeshExecutable, "create_cpp_call", lambda *_, **__: None),
         mock.patch.object(pxla.ExecuteReplicated, "__call__", observed_execute),
+        mock.patch.object(callback, "pure_callback_impl", _CallbackCount.counting(callback.pure_callback_impl)),
+        mock.patch.object(callback, "io_callback_impl", _CallbackCount.counting(callback.io_callback_impl)),
     ):
         jax.clear_caches()  # what has run already has its shortcuts
         yield

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 MOST_CALL_BYTES = 2**28
 _MOST_SITES = 16
+_LEFT_OUT = "its callbacks into Python, which only print or raise, were left out"
 _LEAST_SAMPLE_BYTES = 2**18  # what a small call counts as, since judging keeps far more than its arguments
 
 
@@ -133,4 +134,5 @@ def _exported(program: "Program", context: Context) -> Draft:
     draft = program.as_when_called(lambda: export_case(case, Variant(), context))
     calls = functools.cache(lambda: program.as_when_called(draft.calls))
     plain = functools.cache(functools.partial(program.as_when_called, draft.plain)) if draft.plain else None
-    return Draft(replace(draft.trial, ambiguity=Ambiguity.SKIP, needs_elements=True), calls, plain)
+    caveat = ". ".join(filter(None, [_LEFT_OUT if program.lacks_callbacks else None, draft.trial.caveat])) or None
+    return Draft(replace(draft.trial, ambiguity=Ambiguity.SKIP, needs_elements=True, caveat=caveat), calls, plain)
