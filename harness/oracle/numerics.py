@@ -16,6 +16,7 @@ SPREAD_FACTOR = 4.0
 # for narrow types, which only round. Wider ones also show the bias of approximations, which adds up faster than noise.
 OVERALL_FACTOR, NARROW_OVERALL_FACTOR = 3.0, 1.75
 _FEWEST_FOR_OVERALL = 16
+_LEAST_JUMP = 8.0  # in tolerances. Without a jump, the strongest imitated rounding moves a value by about one
 _LEAST_SCALE_ERROR = 2.0**-6  # two eps of bf16
 
 
@@ -25,6 +26,23 @@ class Bound(NamedTuple):
     allowed: np.ndarray | None  # for each element; None is exact
     overall: np.ndarray | None = None  # the errors over these must have a root mean square of at most 1
     scale: np.ndarray | None = None  # a scalar: how much too large or too small its elements may be on average
+
+
+class Sought(NamedTuple):
+    """An output of the device that differs from the reference's, and that other rounding may yet give."""
+
+    position: int
+    actual: np.ndarray
+    expected: np.ndarray
+    allowed: np.ndarray | None
+
+    def is_reached_by(self, run: np.ndarray) -> np.ndarray:
+        """For each element. A float counts only where the run has jumped, so that no tolerance is granted twice."""
+        floor = stated_allowance(self.actual)
+        if self.allowed is None or floor is None:
+            return np.asarray(run == self.actual)
+        has_jumped = (error_ratio(run, self.expected, self.allowed) > _LEAST_JUMP) & ~np.isnan(run)
+        return np.asarray(has_jumped & (error_ratio(run, self.actual, self.allowed + floor) <= 1))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.progress import stage
 from harness.core.trial import Ambiguity, Arrays, Call, Form, Trial
 from harness.oracle.forms import in_form
-from harness.oracle.numerics import Agreement, Bound, compare_outputs, stated_allowance
+from harness.oracle.numerics import Agreement, Bound, Sought, compare_outputs, error_ratio, stated_allowance
 from harness.oracle.reference import Reference, Witness
 
 if TYPE_CHECKING:
@@ -106,16 +106,24 @@ class Oracle:
         except StageError:
             return None
 
-    def are_rounded_otherwise(self, trial: Trial, call: Call, integers: Mapping[int, np.ndarray]) -> bool:
-        """Whether rounding alone can give these outputs, as it can an argmax of floats that are nearly tied."""
-        expected = self.expected(trial, call)
+    def rounded_otherwise(self, trial: Trial, call: Call, outputs: Mapping[int, np.ndarray]) -> Arrays | None:
+        """The expected values, with these outputs' own wherever they are a jump that rounding alone can make.
+
+        An argmax of floats that are nearly tied is one, and so is the other side of a branch. None if there is none.
+        """
+        expected = list(self.expected(trial, call))
         try:
-            reached = self.reference.reach(self.module(trial, call), call.inputs, integers, trial.timeout)
+            bounds = self.bounds(trial, call)
+            sought = [Sought(i, actual, expected[i], bounds[i].allowed) for i, actual in outputs.items()]
+            reached = self.reference.reach(self.module(trial, call), call.inputs, sought, trial.timeout)
         except StageError:
-            return False
-        return all(
-            (can | (values == expected[i])).all() for can, (i, values) in zip(reached, integers.items(), strict=True)
-        )
+            return None
+        for can, each in zip(reached, sought, strict=True):
+            is_off = error_ratio(each.actual, each.expected, each.allowed) > 1
+            if not (is_off.any() and can[is_off].all()):
+                return None
+            expected[each.position] = np.where(is_off, each.actual, each.expected)
+        return expected
 
     def moved(self, trial: Trial, call: Call) -> Mapping[int, "Moved"]:
         """The outputs that other right choices would change, for these inputs."""

@@ -16,7 +16,7 @@ from harness.backends.process.worker import Worker, stand_in
 from harness.core.machine import host_cpu
 from harness.core.outcome import Stage
 from harness.core.trial import Arrays, History
-from harness.oracle.numerics import Bound, measured_bound
+from harness.oracle.numerics import Bound, Sought, measured_bound
 
 if TYPE_CHECKING:
     from harness.oracle.reference_service import ReferenceService
@@ -103,9 +103,9 @@ class Reference:
             for wanted, own, each in zip(expected, jax_outputs, measured, strict=True)
         ]
 
-    def reach(self, module: str, inputs: Arrays, integers: Mapping[int, np.ndarray], timeout: float | None) -> Arrays:
-        """For these values of integer outputs: where imitated rounding alone leads to them."""
-        return self._ask(inputs, timeout).evaluate_wide_reach(module.encode(), list(inputs), list(integers.items()))
+    def reach(self, module: str, inputs: Arrays, wanted: Sequence[Sought], timeout: float | None) -> Arrays:
+        """For each of these outputs: where imitated rounding alone leads to its values."""
+        return self._ask(inputs, timeout).evaluate_wide_reach(module.encode(), list(inputs), list(map(list, wanted)))
 
     def history_bounds(self, history: History, timeout: float | None) -> list[list[Bound]]:
         """For the results of each step."""

@@ -15,7 +15,7 @@ from harness.ir.hoisting import hoist_constants
 from harness.ir.interpreter import interpret
 from harness.ir.isolation import isolated, marked
 from harness.ir.widen import widen
-from harness.oracle.numerics import SPREAD_FACTOR, scale_error
+from harness.oracle.numerics import SPREAD_FACTOR, Sought, scale_error
 from harness.oracle.reference import Witness, played
 
 _SAMPLES = 16
@@ -88,13 +88,13 @@ class ReferenceService:
         return _with_spreads(_widened(module, inputs))
 
     def evaluate_wide_reach(self, module: wire.Blob, inputs: list[np.ndarray], wanted: list[Any]) -> list[np.ndarray]:
-        """For pairs of an output's position and integers: whether some run gives each element that very value."""
-        run, reached = _widened(module, inputs), [np.zeros(values.shape, bool) for _, values in wanted]
+        """For the fields of each `Sought`: whether some run gives each element the device's value."""
+        run, sought = _widened(module, inputs), [Sought(*each) for each in wanted]
+        reached = [np.zeros(each.actual.shape, bool) for each in sought]
         for strength, seed in itertools.product((1, SPREAD_FACTOR), _seeds()):
             outputs = run(seed, np.float64(strength))
-            reached = [
-                np.asarray(so_far | (outputs[i] == values)) for so_far, (i, values) in zip(reached, wanted, strict=True)
-            ]
+            for so_far, each in zip(reached, sought, strict=True):
+                so_far |= each.is_reached_by(outputs[each.position])
         return reached
 
     def evaluate_wide_history(self, module: dict[str, Any], inputs: list[np.ndarray]) -> list[list[np.ndarray]]:

@@ -17,6 +17,7 @@ from harness.run.made import Made
 
 _CALLS_TRIED_ON_XLA = 4  # of a trial, for the note that jax.jit itself is wrong
 _QUANTIZED_NAN = "StableHLO does not say which integer a NaN is quantized to"
+_OPS_THAT_JUMP = ("stablehlo.compare", "stablehlo.floor", "stablehlo.ceil", "stablehlo.round", "stablehlo.sign")
 
 Findings = Mapping[int, Finding]  # by output
 
@@ -80,14 +81,15 @@ def _of_a_difference(made: Made, findings: Findings) -> Judgement:
 
 
 def _by_rounding(made: Made, bare: Call, findings: Findings) -> Judgement | None:
-    """A pass, if only integers differ and the reference's own rounding can give each of them."""
-    oracle, trial, integers = made.bench.oracle, made.trial, {i: made.outputs[i] for i in findings}
-    is_demanded = trial.ambiguity is Ambiguity.MISMATCH or made.call.stated is not None
-    if is_demanded or any(dtypes.is_inexact(each.dtype) for each in integers.values()):
+    """A pass, if each difference is a jump that the reference's own rounding can make: an integer, or a branch."""
+    oracle, trial, differing = made.bench.oracle, made.trial, {i: made.outputs[i] for i in findings}
+    if trial.ambiguity is Ambiguity.MISMATCH or made.call.stated is not None:
         return None
-    if not oracle.are_rounded_otherwise(trial, bare, integers):
+    has_floats = any(dtypes.is_inexact(each.dtype) for each in differing.values())
+    if has_floats and (trial.tolerance != (None, None) or not any(op in trial.module for op in _OPS_THAT_JUMP)):
         return None
-    expected = [integers.get(i, each) for i, each in enumerate(oracle.expected(trial, bare))]
+    if (expected := oracle.rounded_otherwise(trial, bare, differing)) is None:
+        return None
     agreement = oracle.compare(trial, replace(bare, expected=tuple(expected)), made.outputs)
     first = next(iter(findings.values()))
     note = (

@@ -117,6 +117,28 @@ def test_an_integer_that_rounding_can_change_is_no_mismatch_and_any_other_is(eng
     assert engine.judge(wrong, target("cpu")).kind is Kind.VALUES
 
 
+def test_a_branch_and_a_count_may_differ_only_as_far_as_rounding_takes_them(engine, target):
+    def steps(x):
+        """Three tenths, less a margin that only the strongest imitated rounding makes up."""
+        count, _ = lax.while_loop(lambda s: s[1] < x[1], lambda s: (s[0] + 1, s[1] + x[0]), (0, x[0] * 0))
+        return count, jnp.where(count > 3, x[2], 5.0)
+
+    trial = trial_of(engine, case(np.float32([0.1, np.nextafter(np.float32(0.3), np.float32(0)), 7]))(steps))
+    assert [each.item() for each in engine.oracle.expected(trial, trial.calls[0])] == [3, 5]
+
+    def judged(count, value):
+        given = f"""func.func @main(%x: tensor<3xf32>) -> (tensor<i32>, tensor<f32>) {{
+          %count = stablehlo.constant dense<{count}> : tensor<i32>
+          %value = stablehlo.constant dense<{value}> : tensor<f32>
+          return %count, %value : tensor<i32>, tensor<f32>
+        }}"""
+        artifact = engine.build(replace(trial, module=given), target("cpu")).artifact
+        return engine.judge(replace(trial, artifact=artifact), target("cpu"))
+
+    assert "as rounding alone can make them" in judged(4, 7.0).message
+    assert judged(5, 7.0).kind is judged(4, 7.001).kind is judged(4, 6.0).kind is Kind.VALUES
+
+
 RANDOM = np.random.default_rng(0)
 MATRIX, VALUES = RANDOM.standard_normal((2, 4, 4)).astype(np.float32), np.arange(5, dtype=np.float32)
 TIED = np.array([1, 0, 1, 0, 2], np.int32)
