@@ -4,6 +4,7 @@ import subprocess
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import harness
 from harness import f32
@@ -82,3 +83,19 @@ def test_a_rewritten_module_is_for_the_plain_compiler(project):
     sine = harness.export(jnp.sin, harness.f64["2"]).with_workarounds()
     assert sine.flags == ("--iree-input-demote-f64-to-f32=false", "--iree-llvmcpu-link-embedded=false")
     np.testing.assert_allclose(sine.compile()(np.float64([1, 2])), np.sin([1, 2]), rtol=1e-14)
+
+
+@pytest.mark.slow
+def test_a_slow_compile_names_the_pass_that_took_its_time(project):
+    project.cases("""
+        @case(f32["2"], timeout=20)
+        def nudged(x):
+            end = jnp.float32(1)
+            for _ in range(100):
+                end = jnp.nextafter(end, 0)
+            return x * end
+    """)
+    (result,) = project.pytest("cases", "--device=cpu").results
+    assert result["verdict"] == "timeout" and "in the pass JitGlobalsPass" in result["cause"]
+    assert "--compile-flag=--iree-opt-const-eval=false" in result["cause"]
+    assert any("many-constants" in hint for hint in result["hints"])

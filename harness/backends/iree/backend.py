@@ -10,7 +10,7 @@ from harness.backends.base import Instance, ParameterValues, Request
 from harness.backends.cache import content_key
 from harness.backends.in_worker import PROBE_LIMITS, WorkerBackend
 from harness.backends.iree import emulator, processors, profile, recording
-from harness.backends.iree.causes import plain_cause, running_pass
+from harness.backends.iree.causes import plain_cause, where_it_stops
 from harness.backends.iree.compiler import KEEP_F64, PHASES, Compiler
 from harness.backends.iree.cpus import CPU_FLAG
 from harness.backends.iree.devices import with_known_chip, with_vulkan_chip
@@ -199,8 +199,11 @@ class Iree(WorkerBackend["RuntimeService"]):
     def cause(self, outcome: Outcome, blamed: Blamed, module: str, target: Target, limits: Limits) -> str:
         cause = plain_cause(outcome, blamed)
         is_silent = outcome.stage is Stage.COMPILE and outcome.verdict in (Verdict.TIMEOUT, Verdict.CRASH)
-        name = running_pass(self.compiler(target), module, target, limits) if is_silent else None
-        return f"{cause}, in the pass {name}" if name else cause
+        return (
+            cause + where_it_stops(self.compiler(target), module, target, limits, outcome.verdict)
+            if is_silent
+            else cause
+        )
 
     def script(self, failure: Failure, calls: Sequence[Mapping[str, Any]]) -> dict[str, str]:
         return script_files(failure, calls)

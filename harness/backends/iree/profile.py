@@ -18,7 +18,7 @@ from harness.core.target import Target
 _TIMING_FLAGS = ("--mlir-timing", "--mlir-timing-display=list", "--mlir-output-format=json", "--mlir-disable-threading")
 # These only run other passes, whose times are listed too; or they are totals, analyses, or our own dumps.
 _NOT_A_LEAF = re.compile(
-    r"Pipeline|FixedPointIterator|^InlinerPass|LowerExecutableTarget|^(Translate|Configure)\w*Executable"
+    r"Pipeline|OpToOpPassAdaptor|FixedPointIterator|^InlinerPass|LowerExecutableTarget|^(Translate|Configure)\w*Executable"
     r"|^(Link|Serialize)All|^LinkTarget|^\(A\)|^Dump|^(Total|Rest|root)$"
 )
 _WAITED = 1.25  # wall time over CPU time
@@ -88,11 +88,15 @@ def _phase_seconds(folder: Path, started: float, ended: float) -> dict[str, floa
     return phases
 
 
+def only_runs_other_passes(name: str) -> bool:
+    return bool(_NOT_A_LEAF.search(name))
+
+
 def pass_seconds(log: str) -> dict[str, float]:
     """Reads MLIR's timing report, a JSON list among the compiler's other words. A pass's runs are added up."""
     start = log.find('[\n{"')
     seconds: dict[str, float] = defaultdict(float)
     for entry in json.JSONDecoder().raw_decode(log, start)[0] if start >= 0 else ():
-        if not _NOT_A_LEAF.search(entry["name"]):
+        if not only_runs_other_passes(entry["name"]):
             seconds[entry["name"]] += entry["wall"]["duration"]
     return dict(seconds)

@@ -149,3 +149,17 @@ def test_listing_the_names_does_not_import_jax():
         "import sys, harness.ir.rewrites as r; sys.exit('scatter' not in r.rewrite_names() or 'jax' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_constants_are_left_to_each_call_only_where_there_are_very_many():
+    def program(count, start):
+        @jax.jit
+        def squared_often(value):
+            for _ in range(count):
+                value = value * value
+            return value
+
+        return Program.of(lambda x: x * squared_often(start(x)), np.float32([1, 2]))
+
+    assert "--iree-opt-const-eval=false" in program(120, lambda _: 1.0).rewritten_by("many-constants").flags
+    assert program(20, lambda _: 1.0).is_left_alone() and program(120, lambda x: x[0]).is_left_alone()
