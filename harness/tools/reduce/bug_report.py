@@ -1,5 +1,6 @@
 """A reduced failure as Markdown, under the headings of IREE's bug template."""
 
+import difflib
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -14,10 +15,12 @@ from harness.core.outcome import Stage
 from harness.core.weights import scope_and_key
 from harness.ir.culprits import Culprit
 from harness.store.trials import store_array, writer_to
+from harness.tools.reduce.guilty_pass import Guilt
 
 _MOST_ELEMENTS = 64
 _LONGEST_MODULE = 30_000  # an issue holds 65,536 characters
 _LONGEST_LOG = 4000
+_LONGEST_LINE = 240
 _MOST_CULPRITS = 10
 
 
@@ -33,23 +36,34 @@ def _number(value: np.generic) -> str:
     return str(np.float32(value) if value.itemsize <= 2 and dtypes.is_inexact(value.dtype) else value)
 
 
-def bug_report(failure: Failure, culprits: Sequence[Culprit], first_wrong: Culprit | None, summary: str) -> str:
-    return "\n\n".join(_paragraphs(failure, culprits, first_wrong, summary)) + "\n"
+def bug_report(
+    failure: Failure, culprits: Sequence[Culprit], first_wrong: Culprit | None, summary: str, blame: Guilt | None
+) -> str:
+    return "\n\n".join(_paragraphs(failure, culprits, first_wrong, summary, blame)) + "\n"
 
 
 def _paragraphs(
-    failure: Failure, culprits: Sequence[Culprit], first_wrong: Culprit | None, summary: str
+    failure: Failure, culprits: Sequence[Culprit], first_wrong: Culprit | None, summary: str, blame: Guilt | None
 ) -> Iterator[str]:
     conditions, outcome, trial = failure.conditions, failure.outcome, failure.trial
     names = list(dict.fromkeys(each.name for each in ([first_wrong] if first_wrong else culprits)))
     subject = ", ".join(map(code_span, names[:3])) or "a module"
-    yield f"# [{conditions.target.device.name}] {outcome.verdict} at {outcome.stage}: {subject}"
+    guilty = f", in {code_span(blame.place.name)}" if blame and blame.place else ""
+    yield f"# [{conditions.target.device.name}] {outcome.verdict} at {outcome.stage}: {subject}{guilty}"
     yield "### What happened?"
     yield fenced(outcome.message)
     if first_wrong:
         yield f"The first op whose value goes wrong is {code_span(str(first_wrong))}. XLA gives the expected values."
         if first_wrong.callers:
             yield fenced("\n".join(first_wrong.callers))
+    if blame:
+        yield " ".join(f"{each[0].upper()}{each[1:]}." for each in (blame.summary, *blame.evidence))
+    if blame and blame.before:
+        lines = list(
+            difflib.unified_diff(blame.before.splitlines(), blame.after.splitlines(), "before", "after", lineterm="")
+        )
+        shown = "\n".join(line[:_LONGEST_LINE] for line in lines)[:_LONGEST_LOG]
+        yield f"<details><summary>What the pass changes</summary>\n\n{fenced(shown, 'diff')}\n\n</details>"
     yield "### Steps to reproduce your issue"
     if len(trial.module) <= _LONGEST_MODULE:
         yield "Save this as `reduced.mlir`:"

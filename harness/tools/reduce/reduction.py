@@ -17,6 +17,7 @@ from harness.run.reproducer import conditions_of, reproducer_files, target_here
 from harness.run.search import Ending, budget
 from harness.run.workarounds import ready_to_store
 from harness.tools.reduce.bug_report import bug_report
+from harness.tools.reduce.guilty_pass import NOT_KNOWN, Guilt, guilt
 from harness.tools.reduce.reducer import Failing, Reducer, why_irreducible
 
 REDUCED_FILE = "reduced.mlir"
@@ -56,7 +57,8 @@ def reduce_folder(
     conditions = conditions_of(engine, failure.conditions.id, failure.conditions.case, target, reducer.best.trial)
     trial = engine.oracle.settled(reducer.best.trial, reducer.best.trial.calls)
     reduced = replace(failure, conditions=conditions, outcome=reducer.best.outcome, trial=trial)
-    _conclude(engine, folder, reduced, reducer.best, summary, not ending.is_early or after == 1, tell)
+    blame = Guilt(NOT_KNOWN, (why,)) if ending.is_early else guilt(engine, target, reducer.best.trial, reduced.outcome)
+    _conclude(engine, folder, reduced, reducer.best, summary, not ending.is_early or after == 1, blame, tell)
     return ending
 
 
@@ -67,6 +69,7 @@ def _conclude(
     best: Failing,
     summary: str,
     is_minimal: bool,
+    blame: Guilt | None,
     tell: Callable[[str], None],
 ) -> None:
     # In a minimal program no earlier value is wrong, or the op that follows it could have been removed.
@@ -75,12 +78,19 @@ def _conclude(
     remaining = culprits.remaining(text)
     reduced = replace(reduced, trial=ready_to_store(reduced.trial, engine.backends.of(reduced.conditions.target)))
     write_atomically(folder / REDUCED_FILE, reduced.trial.with_weights or best.trial.module)
-    write_atomically(folder / REPORT_FILE, bug_report(reduced, remaining, first_wrong, summary))
+    write_atomically(folder / REPORT_FILE, bug_report(reduced, remaining, first_wrong, summary, blame))
     shutil.rmtree(folder / REDUCED_FOLDER, ignore_errors=True)
-    write_folder(folder / REDUCED_FOLDER, reproducer_files(engine, reduced))
+    write_folder(folder / REDUCED_FOLDER, reproducer_files(engine, reduced) | _around_the_pass(blame))
     tell(summary)
     if first_wrong:
         tell("\n  ".join([f"first op whose value goes wrong: {first_wrong}", *first_wrong.callers]))
     for each in remaining if len(remaining) <= 5 and remaining != [first_wrong] else ():
         tell("\n  ".join([f"remains: {each}", *each.callers]))
+    if blame:
+        tell("\n  ".join([blame.summary, *blame.evidence]))
     tell(f"module: {folder / REDUCED_FILE}\nreport: {folder / REPORT_FILE}")
+
+
+def _around_the_pass(blame: Guilt | None) -> dict[str, bytes]:
+    texts = {"before_pass.mlir": blame.before, "after_pass.mlir": blame.after} if blame else {}
+    return {name: f"{text}\n".encode() for name, text in texts.items() if text}
