@@ -7,6 +7,7 @@ The ways take turns, so that a busy machine slows each alike, and each is given 
 
 import argparse
 import json
+import resource
 import runpy
 import statistics
 import subprocess
@@ -32,11 +33,12 @@ def compile_error(folder: Path) -> None:
     command = [sys.executable, "-m", "pytest", "-q", f"{_CASES}::prefill", "--device=cpu", "--compile-cache=cache"]
     started = time.perf_counter()
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    seconds = time.perf_counter() - started
+    seconds, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
     if "error at compile" not in done.stdout:
         sys.exit(f"the prefill has no compile error to wait for:\n{done.stdout}")
     left = sum(each.stat().st_size for each in folder.glob("reports/runs/*/failures/*/*"))
-    print(f"the compile error: {seconds:.1f} s, and a folder of {left / 1e6:.1f} MB", flush=True)
+    busy = usage.ru_utime + usage.ru_stime
+    print(f"the compile error: {seconds:.1f} s, {busy:.1f} s of CPU, and a folder of {left / 1e6:.1f} MB", flush=True)
 
 
 def _median_token(decode: Callable[..., Any], cache: Any) -> float:

@@ -92,6 +92,8 @@ def _case_text(failure: Failure, name: str, data: str) -> str:
     conditions, outcome = failure.conditions, failure.outcome
     arguments = [repr(data)]
     arguments += [f"flags={list(conditions.target.config.flags)!r}"] if conditions.target.config.flags else []
+    if any("-target" in flag for flag in conditions.target.config.flags):  # they would not fit another device
+        arguments.append(f"devices={conditions.target.device.name!r}")
     arguments += [f"timeout={conditions.timeout:g}"] if conditions.timeout != DEFAULT_TIMEOUT else []
     version = conditions.versions.get("iree_compiler")
     story = [f"From {conditions.id}: {outcome.verdict} at {outcome.stage}, with IREE {version}."]

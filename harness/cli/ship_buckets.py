@@ -1,7 +1,7 @@
 """`harness ship --buckets`: a binary for each edge, judged at that edge and on the shortest input that it serves."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from harness.sources.helpers import HELPERS
 from harness.store.benchmarks import ADVICE_FILE
 from harness.tools.advisor.lengths import read_lengths
 from harness.tools.advisor.padding import padded_call, settled_calls, why_padding_fails
-from harness.tools.advisor.workload import Workload, make_workload
+from harness.tools.advisor.workload import Workload, cases_in, make_workload
 from harness.tools.ship.judging import Order
 
 
@@ -27,11 +27,9 @@ def bucket_orders(setup: Setup, items: Sequence[CaseItem], target: Target, given
     """Raises StageError if padding changes the answer."""
     if len({(item.path, item.case) for item in items}) > 1:
         raise UsageError("--buckets is for one case; name it, as in cases/model.py::forward")
-    item, engine, (size, edges, least, held) = items[0], setup.engine, _read(given)
-    HELPERS.turn_to(item.path)
-    sizes = {size: dict.fromkeys(edges, 1), **{name: {value: 1} for name, value in held.items()}}
-    workload = make_workload(item.nodeid, item.parent.obj, sizes)  # type: ignore[union-attr]
-    workload = replace(workload, case=replace(workload.case, grad=False))
+    engine, (size, edges, least, held) = setup.engine, _read(given)
+    HELPERS.turn_to((item := items[0]).path)
+    workload = _workload(items, size, edges, held)
     starts = [_shortest(engine, workload, least, edges[0]), *(edge + 1 for edge in edges[:-1])]
     bucket = {"size": size, **_shapes(engine, workload, target, sorted({*starts, *edges}))}
     bucket["constraints"] = [*workload.case.constraints, f"{size} >= {starts[0]}"]
@@ -50,8 +48,36 @@ def bucket_orders(setup: Setup, items: Sequence[CaseItem], target: Target, given
     return orders
 
 
-def _read(given: str) -> tuple[str, list[int], int, dict[str, int]]:
-    """The size, its edges, the shortest length to serve, and the values at which the advice held other sizes."""
+def _workload(items: Sequence[CaseItem], size: str, edges: Sequence[int], held: Mapping[str, Any]) -> Workload:
+    """With all else that the case varies as the advice held it, or else as in the one variant that is selected."""
+    first = items[0]
+    module = first.parent.obj  # type: ignore[union-attr]
+    workload = make_workload(first.nodeid, module, {size: dict.fromkeys(edges, 1)})
+    case = next(each for each in cases_in(module, first.case) if size in {**each.sizes, **each.dynamic})
+
+    def others(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: values[name] for name in (*case.static, *case.substitute) if name in values}
+
+    selected = [others(held)] if held else [others(item.subject.variant) for item in items]
+    sizes = [held] if held else [item.subject.variant for item in items]
+    lengths = {name: {each.get(name, values[0]) for each in sizes} for name, values in workload.case.sizes.items()}
+    variant = next((each for each in case.variants() if others(each.to_json()) == selected[0]), None)
+    if variant is None:
+        raise UsageError(f"the advice is for {dict(held)}, which {first.case} no longer has; ask for new advice")
+    if any(each != selected[0] for each in selected) or any(len(each) > 1 for each in lengths.values()):
+        raise UsageError(
+            f"{first.case} varies more than {size}, and buckets are for one variant; name one by its node id"
+        )
+    chosen: dict[str, Any] = {
+        "sizes": {name: tuple(values) for name, values in lengths.items()},
+        "static": {name: (value,) for name, value in variant.static.items()},
+        "substitute": {name: (value,) for name, value in variant.substitute.items()},
+    }
+    return replace(workload, case=replace(workload.case, grad=False, **chosen))
+
+
+def _read(given: str) -> tuple[str, list[int], int, dict[str, Any]]:
+    """The size, its edges, the shortest length to serve, and the values at which the advice held all else."""
     size, equals, text = (part.strip() for part in given.partition("="))
     path = Path(given).expanduser()
     if equals and size.isidentifier() and not path.exists():
@@ -62,7 +88,7 @@ def _read(given: str) -> tuple[str, list[int], int, dict[str, int]]:
         if advice["format"] > ADVICE_FORMAT:
             raise NewerFormat(path, advice["format"], ADVICE_FORMAT)
         size, edges, least = str(advice["size"]), sorted(map(int, advice["edges"])), int(min(advice["lengths"]))
-        held = {name: value for name, value in advice["variant"].items() if type(value) is int}
+        held = dict(advice["variant"])
     except UsageError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -611,6 +611,11 @@ def _sizes(wanted: Sequence[Entry], shapes: Sequence[Any], constraints: Sequence
                 (name,) = unknown
                 one, two = (_value(size, {**sizes, name: each}) for each in (1, 2))
                 sizes |= {name: 1 + (given - one) // (two - one)} if two != one else {}
+    for name, _, size in (
+        each.partition("==") for each in constraints
+    ):  # JAX writes the right side in the left's place
+        if size and name.strip().isidentifier() and _names(size) <= sizes.keys():
+            sizes.setdefault(name.strip(), _value(size, sizes))
     found = ", ".join(f"{name}={size}" for name, size in sizes.items())
     for size, given, value, shape in axes:
         if _value(size, sizes) != given:

@@ -210,9 +210,11 @@ def _calls_at(
     with user_code(Stage.REFERENCE, seconds, context.memory_limit):
         binding = with_gradient(forward.binding, sizes)[0] if case.grad else forward.binding
         sets = input_sets(binding.leaves, sizes, context.seed)
-        if case.inputs:  # edge values, if a spec asks for them, come after these
+        if case.inputs:
             given = called(case.inputs, {**variant.static, **sizes}, context.seed)
-            sets[0] = with_own_inputs(sets[0], given, forward.binding, sizes)
+            own = with_own_inputs(sets[0], given, forward.binding, sizes)
+            edged = [isinstance(leaf, Spec) and leaf.edge_values is not None for leaf in binding.leaves]
+            sets = [own, *([each[i] if edged[i] else own[i] for i in range(len(own))] for each in sets[1:])]
 
     module, unmeasured = None, None
     try:

@@ -245,10 +245,10 @@ def _sizes(keyword: str, given: Any) -> tuple[Axes, list[Together]]:
     axes: dict[str, tuple[int, ...]] = {}
     together: list[Together] = []
     for key, values in _axes(keyword, given, (Iterable,)).items():
-        if isinstance(key, str) and "," not in key:
+        if not isinstance(key, tuple) and "," not in str(key):
             found = _size_axes(keyword, {key: values})
         else:
-            names = [name.strip() for name in (key.split(",") if isinstance(key, str) else key) if name.strip()]
+            names = list(key) if isinstance(key, tuple) else str(key).replace(",", " ").split()
             if not all(hasattr(row, "__len__") and len(row) == len(names) for row in values):
                 raise UsageError(f"{keyword}[{key!r}] must be a list of tuples, each with {len(names)} sizes")
             found = _size_axes(keyword, {name: [row[i] for row in values] for i, name in enumerate(names)})

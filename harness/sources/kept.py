@@ -37,7 +37,9 @@ def draft_of(failure: Failure, context: Context) -> Draft:
         with user_code(Stage.REFERENCE, context.timeout):
             return _calls(failure, context.seed)
 
-    return Draft(replace(failure.trial, calls=(), artifact=None), calls)
+    # Nobody can give better inputs in place of those that are drawn here.
+    refuses_nan = failure.trial.refuses_nan and bool(failure.trial.calls)
+    return Draft(replace(failure.trial, calls=(), artifact=None, refuses_nan=refuses_nan), calls)
 
 
 def _calls(failure: Failure, seed: int) -> list[Call]:

@@ -54,6 +54,7 @@ def test_weights_are_swapped_from_trees_and_files_and_checked_by_name(module, tm
         assert step(ZEROS).tolist() == [7] * 4
 
 
+@pytest.mark.slow
 def test_a_saved_module_takes_an_archive_from_irees_own_tools(module, tmp_path):
     save_file({"a.w": ZEROS + 2}, source := tmp_path / "w.safetensors")
     archive = tmp_path / "w.irpa"

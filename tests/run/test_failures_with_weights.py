@@ -27,6 +27,7 @@ def failed(module_project):
     return run.folder / run.results[0]["failure"], compiler
 
 
+@pytest.mark.slow
 def test_run_sh_repeats_it_with_the_weights_as_parameters(module_project, failed):
     folder, _ = failed
     assert not list(folder.glob("call0_input0.*")) and (folder / "model.safetensors").exists()

@@ -67,11 +67,13 @@ def test_a_program_holds_an_nnx_model_and_its_state_is_saved_by_name(tmp_path):
     np.testing.assert_equal(Program.get_state(policy), before)
 
 
+@pytest.mark.slow
 def test_a_scenario_judges_such_a_program(judge):
     outcome = judge(scenario(Policy)(lambda policy: [policy.act(X), policy.act(2 * X), policy.infer(X)]))
     assert outcome.verdict is Verdict.PASS, outcome.message
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_model_is_no_alias_and_changes_in_a_kernel_or_a_scan_are_kept(judge):
     class Training(Program):
         _net = nnx.BatchNorm(3, rngs=nnx.Rngs(0))
@@ -112,6 +114,7 @@ def test_a_chaotic_rollout_shows_something_only_step_by_step(judge, project):
     assert judge(scenario(Logistic, stepwise=True)(rollout), compiler=wrong).verdict is Verdict.MISMATCH
 
 
+@pytest.mark.slow
 def test_a_scenario_checks_a_binary_that_was_built_elsewhere(judge, tmp_path):
     class Slower(Logistic):
         def step(self):

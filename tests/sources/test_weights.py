@@ -59,7 +59,9 @@ def test_other_values_compile_nothing_again_and_are_the_ones_that_run(engine, ta
         np.testing.assert_allclose(engine.outputs(trial, cpu)[0], dense(values, trial.calls[0].inputs[-1]), atol=1e-5)
 
 
-@pytest.mark.parametrize("device", ["cpu", "xla", "interpreter"])
+@pytest.mark.parametrize(
+    "device", ["cpu", *(pytest.param(each, marks=pytest.mark.slow) for each in ("xla", "interpreter"))]
+)
 def test_every_kind_of_leaf_can_be_a_weight(judge, device):
     kinds = (np.uint8, np.uint32, np.int8, np.bool_, np.float16, ml_dtypes.bfloat16, np.complex64, ml_dtypes.int4)
     tree = {"arrays": [np.arange(6).astype(kind) for kind in kinds], "empty": np.zeros((0, 2), np.float32), "rate": 0.5}
@@ -76,6 +78,7 @@ def test_every_kind_of_leaf_can_be_a_weight(judge, device):
     assert outcome.verdict is Verdict.PASS, outcome.message
 
 
+@pytest.mark.slow
 def test_donation_and_gradients_keep_their_places(engine, target, judge):
     step = jax.jit(lambda w, state, x: state.at[0].set(dense(w, x)[0]), donate_argnums=(0, 1))
     declared_step = case(weights(W), f32["5,4"], f32["3,8"])(step)

@@ -198,8 +198,9 @@ class Layout:
         for slot, key in zip(leaves, readable_names(value), strict=True):
             if isinstance(slot, Slot) and slot in own:
                 slot.name = f"{stem}.{key}" if key else stem
-                slot.weight = scoped(self._scopes[name], key or stem) if name in self._scopes else None
-                slot.is_number &= may_share
+                slot.is_number &= not (self.graph and name in self.graph.names)
+                is_weight = name in self._scopes and not slot.is_number  # a Python number may be a setting
+                slot.weight = scoped(self._scopes[name], key or stem) if is_weight else None
         return jax.tree.unflatten(tree, leaves)
 
     def _leaves(self, name: str, declaration: GlobalDeclaration, paths: list[Any], may_share: bool) -> Iterator[Any]:

@@ -31,6 +31,9 @@ from harness.tools.ship.weight_files import WeightFiles
 
 def check_replaceable(folder: Path) -> None:
     """Only what an earlier `harness ship` wrote, and nobody has changed, is ever removed."""
+    above = next(each for each in folder.resolve().parents if each.exists()) if folder.resolve().parents else folder
+    if not (above.is_dir() and os.access(above, os.W_OK)):
+        raise UsageError(f"cannot make the folder {folder}: {above} is no folder that you may write to")
     if not folder.exists():
         return
     if not folder.is_dir():

@@ -26,8 +26,10 @@ def stored_sample(engine: Engine, passed: Passed, folder: Path, weights: Mapping
     files = {scoped(scope, key): folder / each["file"] for scope, each in weights.items() for key in each["values"]}
     with turn_on(built.target):
         instance = built.load(files)
-        outputs = [instance.call(call.function, built.arguments(call.inputs), built.limits) for call in calls]
-    settled = [_settled(engine, passed, *each) for each in zip(calls, outputs, strict=True)]
+        # A function is called twice, since a call that wrote to its weights would spoil only the next.
+        made = calls if trial.stateful else [*calls, *calls]
+        outputs = [instance.call(call.function, built.arguments(call.inputs), built.limits) for call in made]
+    settled = [_settled(engine, passed, *each) for each in zip(made, outputs, strict=True)][: len(calls)]
     bare = replace(trial, module="", located="", artifact=None, calls=tuple(settled), weights={})
     kept = ("function", "label", "inputs", "outputs")
     return [{name: call[name] for name in kept} for call in store_trial(write, bare)["calls"]]

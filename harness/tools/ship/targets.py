@@ -55,7 +55,10 @@ def _cpu_for(engine: Engine, target: Target) -> Cpu | None:
     try:
         return cpu_of(engine.build(Trial(SMALLEST_KERNEL), replace(target, config=Config(flags=flags))).artifact.binary)
     except StageError as error:
-        raise UsageError(f"the compiler refuses that CPU: {error.outcome.message:.1000}") from None
+        raise UsageError(
+            f"the compiler refuses that CPU for {target.device_name}: {error.outcome.message:.500}\n"
+            "Give --cpu one of LLVM's names, such as x86-64-v3. Another architecture needs another --device"
+        ) from None
 
 
 def checking_target(cpu: Cpu | None) -> Target:

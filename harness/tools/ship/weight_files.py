@@ -60,6 +60,7 @@ class WeightFiles:
                 shutil.copyfile(file.source.path, folder / file.name)
                 file.source.check_unchanged()
             else:
+                (folder / file.name).touch()  # IREE would make it unreadable for other users
                 write_archive(folder / file.name, file.arrays, as_iree_holds_them=True)
 
 

@@ -1,5 +1,6 @@
 """harness ship and harness.load. One shipment serves most of the tests, from where it has been moved to."""
 
+import contextlib
 import hashlib
 import json
 import shutil
@@ -11,6 +12,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import harness
+from harness.shipped import loader
 
 RNG = np.random.default_rng(0)
 W = {"table": RNG.standard_normal((10, 4), np.float32), "bias": RNG.standard_normal(4, np.float32)}
@@ -62,6 +64,7 @@ def test_the_folder_has_the_users_own_weights_and_says_what_it_holds(dist):
     }
     assert (dist / "model.safetensors").read_bytes() == (dist.parent / "cases/model.safetensors").read_bytes()
     assert len([*dist.glob("*.safetensors"), *dist.glob("*.irpa")]) == 2
+    assert (dist / "weights.irpa").stat().st_mode == (dist / "manifest.json").stat().st_mode
     files = {each.relative_to(dist).as_posix(): each for each in dist.rglob("*") if each.is_file()}
     del files["manifest.json"]
     hashes = {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
@@ -181,3 +184,21 @@ def test_a_folder_with_the_users_own_file_is_never_replaced(project, copy):
     (copy / "notes.txt").write_text("mine")
     run = project.harness("ship", "cases", "-o", str(copy))
     assert run.status == 2 and "holds notes.txt" in run.output and (copy / "embed.vmfb").exists()
+
+
+@pytest.mark.parametrize(
+    ("shapes", "constraints", "given", "wanted"),
+    [
+        ([["2*n + 1"], ["m + n"]], [], [(7,), (5,)], {"n": 3, "m": 2}),
+        ([["2*n + 1"]], [], [(6,)], None),
+        ([["n", "n"]], [], [(2, 3)], None),
+        ([["n"], ["2*n"]], ["m == 2*n", "m <= 4"], [(2,), (4,)], {"n": 2, "m": 4}),
+        ([["n"], ["2*n"]], ["m == 2*n", "m <= 4"], [(3,), (6,)], None),
+        ([["n"]], ["mod(n, 4) == 0", "- n^2 + 64 >= 0"], [(8,)], {"n": 8}),
+        ([["n"]], ["mod(n, 4) == 0"], [(6,)], None),
+    ],
+)
+def test_sizes_are_worked_out_from_shapes_as_jax_writes_them(shapes, constraints, given, wanted):
+    values = [{"name": "x", "dtype": "float32", "shape": each} for each in shapes]
+    with contextlib.nullcontext() if wanted else pytest.raises(harness.UsageError):
+        assert loader._sizes(values, given, constraints, {}) == wanted

@@ -37,9 +37,9 @@ MEAN = """
     def mean(x):
         return x.mean()
 
-    @case(f32["n"], sizes={"n": [8]})
-    def ramp(x):
-        return x * np.arange(len(x), dtype=np.float32)
+    @case(f32["n"], sizes={"n": [8]}, static={"step": [2, 1]})
+    def ramp(x, step):
+        return x * step * np.arange(len(x), dtype=np.float32)
 """
 
 
@@ -73,11 +73,13 @@ def test_buckets_pad_and_choose(project):
 
     refused = project.harness("ship", "cases/mine.py::mean", "--buckets", "n=4,8")
     assert refused.status == 1 and "padding changes the answer" in refused.output
-    assert project.harness("ship", "cases/mine.py::ramp", "--buckets", "n=4,8").status == 0
+    assert "varies more than n" in project.harness("ship", "cases/mine.py::ramp", "--buckets", "n=4,8").output
+    assert project.harness("ship", "cases/mine.py::ramp[n8-step1-cpu]", "--buckets", "n=4,8").status == 0
     assert harness.load(project.root / "dist")([1, 1, 1, 1, 1]).tolist() == [0, 1, 2, 3, 4]
     assert sorted(each.name for each in project.root.glob("dist/*.vmfb")) == ["ramp-n4.vmfb", "ramp-n8.vmfb"]
 
 
+@pytest.mark.slow
 def test_a_weak_pass_a_refusal_and_a_known_failure_are_not_shipped(project):
     project.cases("""
         @case(f32["8"])
