@@ -53,7 +53,7 @@ def peak_of(cases: str) -> Counter[str]:
             while run.poll() is None:
                 with contextlib.suppress(psutil.Error):
                     peak = max(peak, _held(run), key=Counter.total)
-                time.sleep(0.05)
+                time.sleep(0.1)
             if run.returncode:
                 sys.exit(run.stdout.read())
     return peak

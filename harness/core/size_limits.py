@@ -9,9 +9,13 @@ CONSTANT_COPIES = 12
 _LARGE_INPUT_BYTES, _HUGE_INPUT_BYTES = 2**26, 2**29
 
 
+def are_large(arrays: Arrays) -> bool:
+    return sum(each.nbytes for each in arrays) > _LARGE_INPUT_BYTES
+
+
 def is_large(trial: Trial) -> bool:
     """Whether its reference takes minutes, so that a program that never ran does not get one."""
-    return any(sum(each.nbytes for each in call.inputs) > _LARGE_INPUT_BYTES for call in trial.calls[:1])
+    return any(are_large(call.inputs) for call in trial.calls[:1])
 
 
 def is_huge(inputs: Arrays) -> bool:

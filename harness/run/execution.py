@@ -9,7 +9,7 @@ from harness.core.artifact import Figures
 from harness.core.errors import StageError
 from harness.core.outcome import Kind, Outcome, Stage, Verdict, failure_with, joined
 from harness.core.progress import stage
-from harness.core.size_limits import is_huge
+from harness.core.size_limits import are_large, is_huge
 from harness.core.target import Target
 from harness.core.timing import Stopwatch, steady_seconds
 from harness.core.trial import Call, Trial, timed_calls
@@ -136,6 +136,10 @@ class Execution:
         return self._instance
 
     def _call(self, built: Built, call: Call) -> Outcome:
+        # The device's worker and the reference's each hold a copy of the inputs, so with huge ones only one lives.
+        takes_turns = not self._trial.stateful and (is_huge(call.inputs) or are_large(self._trial.constants))
+        if takes_turns:
+            self._oracle.reference.close()
         try:
             with stage(f"running on {self._target.device_name}"), turn_on(self._target):
                 instance = self._loaded_for(built, call)
@@ -145,8 +149,8 @@ class Execution:
             if error.outcome.kind is Kind.CONNECTION:  # no later call or fresh worker is to make up for it
                 raise
             return error.outcome
-        if (is_huge(call.inputs) or self._trial.constants) and not self._trial.stateful:
-            self._host.close()  # the reference is about to need as much memory again
+        if takes_turns:
+            self._host.close()
         positions = without_weights(range(len(call.inputs)), built.weights)
         made = Made(self._bench, self._trial, self._target, call, outputs, tuple(positions[i] for i in changed))
         values = judged_values(made)
