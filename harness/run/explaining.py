@@ -1,5 +1,6 @@
 """Says whose fault a failure is, which line it comes from, and what was seen to get round it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.backends.base import ExplainsFailures
@@ -81,22 +82,20 @@ def _shipped_rule(setup: Setup, listing: Listing, outcome: Outcome, op: str) -> 
 
 
 def _way_round(setup: Setup, listing: Listing, trial: Trial, failure: Outcome) -> str | None:
-    """Said only of what was seen to pass. A large model's compile error does not wait for minutes of reference."""
+    """It is said to pass only if that was seen. A large model's compile error does not wait minutes for that."""
     if failure.stage is Stage.COMPILE and is_large(trial):
-        return _way_to_compile(setup.engine, trial, listing.target)
+        return _untried_way(trial, listing.target, failure.rewrites)
     if not (passed := pass_with(setup, listing, WORKAROUNDS)):
         return None
     target, outcome = passed
     return f"passes with --config {target.config.name} (rewrite: {', '.join(outcome.rewrites)})"
 
 
-def _way_to_compile(engine: Engine, trial: Trial, target: Target) -> str | None:
+def _untried_way(trial: Trial, target: Target, used: Sequence[str]) -> str | None:
     other = replace(target, config=target.config.then(BUILT_IN_CONFIGS[WORKAROUNDS]))
     try:
-        rewrites = engine.build(trial, other).rewrites
+        rewrites = [name for name in as_compiled(trial, other).rewrites if name not in used]
     except StageError:
         return None
-    advice = (
-        f"compiles with --config {other.config.name} (rewrite: {', '.join(rewrites)}); run that to check its results"
-    )
+    advice = f"not tried, since the model is large: --config {other.config.name} (rewrite: {', '.join(rewrites)})"
     return advice if rewrites else None

@@ -86,7 +86,9 @@ def test_a_study_runs(study, words):
     assert re.search(prints, output, re.MULTILINE | re.DOTALL), output
 
 
-@pytest.mark.parametrize("name", sorted({words.partition(" ")[0] for words in SLOW} | {"piecewise_check"}))
+@pytest.mark.parametrize(
+    "name", sorted({words.partition(" ")[0] for words in SLOW} | {"piecewise_check", "large_model"})
+)
 def test_a_slow_study_still_starts(study, name):
     assert "usage: " in study(name, "--help")
 

@@ -89,6 +89,18 @@ def test_inputs_that_are_widened_inside_give_the_same_values():
     np.testing.assert_array_equal(inside, outside)
 
 
+@pytest.mark.slow
+def test_a_large_models_compile_error_waits_for_no_reference(project):
+    project.cases("""
+        @case(weights(np.zeros((20_000, 1000), np.float32)), i32["n"], dynamic={"n": [3]})
+        def embed(w, ids): return w[ids] ** w[ids]
+    """)
+    run = project.pytest("cases", "--device=cpu", "--compile-cache=cache", "--iree-compile", project.compiler("exit 1"))
+    assert "error at compile" in run.output and "not tried, since the model is large" in run.output
+    assert sum(each.stat().st_size for each in run.folder.rglob("*")) < 10**6
+    assert not list(project.root.glob("cache/*/*"))
+
+
 @pytest.fixture
 def lifting(monkeypatch):
     monkeypatch.setattr(closures, "LEAST_HOISTED_ELEMENTS", 16)
