@@ -58,9 +58,9 @@ def readers(value: Any) -> list[Any]:
     return [user for use in value.uses if (user := use.owner.operation).name not in READ_ONLY_A_SIZE]
 
 
-def copied(tensor: Tensor) -> Tensor:
+def copied(tensor: Tensor, hidden_true: Tensor | None = None) -> Tensor:
     """A copy that the compiler cannot remove, although it may fuse it with other ops."""
-    return _selected(tensor.signless(), if_true=True).convert(tensor.element)
+    return _selected(tensor.signless(), if_true=True, hidden=hidden_true).convert(tensor.element)
 
 
 def fenced(tensor: Tensor) -> Tensor:
@@ -90,11 +90,16 @@ def is_fenced(value: Any) -> bool:
     return is_a_fence(source)
 
 
-def _selected(tensor: Tensor, if_true: bool) -> Tensor:
-    """A `select` that takes the tensor, on a condition that the compiler may not look at."""
-    barrier = stablehlo.OptimizationBarrierOp([boolean(if_true).value])
+def hidden_truth(truth: bool) -> Tensor:
+    """A boolean that the compiler may not look at."""
+    barrier = stablehlo.OptimizationBarrierOp([boolean(truth).value])
     barrier.attributes[_FENCE] = ir.UnitAttr.get()
-    hidden = Tensor(barrier.results[0])
+    return Tensor(barrier.results[0])
+
+
+def _selected(tensor: Tensor, if_true: bool, hidden: Tensor | None = None) -> Tensor:
+    """A `select` that takes the tensor, on a hidden condition."""
+    hidden = hidden or hidden_truth(if_true)
     # A constant would not do for the other choice: the select would vanish if the tensor were that constant too.
     if isinstance(tensor.element, ir.ComplexType):
         part = hidden.convert(tensor.element.element_type)

@@ -133,6 +133,22 @@ def test_gmres():
     check_at_o2(Program.of(solve, *(random.random(shape, np.float32) for shape in [(6, 6), 6])), "loop-state", 1e-4)
 
 
+def test_a_loop_whose_state_becomes_constant_or_another_states_twin():
+    def halve(x):
+        def step(state):
+            value, is_first, _, twin = state
+            value = jnp.where(is_first, value + twin, value / 2)
+            return value, jnp.where(True, False, is_first), value.max(), value
+
+        return lax.while_loop(lambda state: state[2] > 1, step, (x, True, x.max(), x * 2))[0]
+
+    Program.of(halve, np.float32([3, 40])).check_on_iree("loop-state")
+
+
+def test_a_scan_from_zeros_is_left_alone():
+    assert Program.of(lambda x: lax.fori_loop(0, 3, lambda _, y: y + x, jnp.zeros(2)), np.ones(2, "f4")).is_left_alone()
+
+
 def test_only_the_branches_for_the_programs_own_platform_stay():
     def twice(x):
         return lax.fori_loop(0, 2, lambda _, x: jnp.linalg.cholesky(x @ x.T + jnp.eye(3)), x)
