@@ -199,6 +199,13 @@ EXAMPLES = [
         (256, 2048),
     ),
     Example("loop-state", "n×384 halved until small", _halved_until_small, lambda n: [normal(n, 384)], (512, 4096)),
+    Example(
+        "many-constants",
+        "n values, scaled by a sum of 120 constants",
+        lambda x: x * sum(c * c for c in map(jnp.cos, np.arange(120, dtype=np.float32))),
+        lambda n: [normal(n)],
+        (2**17, 2**20),
+    ),
     Example("other-platforms", "Cholesky, n×n", _exported_cholesky, definite, (64, 256), platform="cpu"),
     Example(
         "select-and-scatter",

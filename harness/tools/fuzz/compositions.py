@@ -106,6 +106,9 @@ _OPS = {
     "from_halves": Op("lax.bitcast_convert_type(jnp.stack([{a}, {b}], -1).astype(jnp.int16), jnp.int32)", "iu", 1),
     "softmax_and_logits": Op("(lambda z: jax.nn.softmax(z) + z)(jnp.tanh({a}))", "f", 1, rounds=True),
     "resize": Op("jax.image.resize({a}, (4, *{a}.shape[1:]), 'linear')", "f", 1, rounds=True),
+    "many_constants": Op(
+        "(lambda z: z + sum(c * c - c for c in map(jnp.cos, np.zeros(110, z.dtype))))({a})", "f", rounds=True
+    ),
     "gram": Op("jnp.einsum('i...,i...->...', {a}, {b})", _NUMBERS, 1, rounds=True),
     "outer": Op("jnp.einsum('i...,j...->ij', {a}, {b})", _NUMBERS, 1, rounds=True),
     "power": Op("lax.pow({a}, jnp.round({b}))", "f", rounds=True, jumps=True),
