@@ -143,6 +143,8 @@ _CONTROL_FLOW = {
     "while": "lax.while_loop(lambda s: s[0] < 4, lambda s: (2 * s[0], (lambda c: {step})(s[1])), (1, {a}))[1]",
     "until": "lax.while_loop(lambda s: s[0], lambda s: (s[1] < 1, s[1] + 1, (lambda c: {step})(s[2])), "
     "({i}[0] > 1, 0, {a}))[2]",
+    "nested": "lax.while_loop(lambda s: s[0] < 4, lambda s: (2 * s[0], "
+    "lax.cond(s[0] > 1, lambda c: {step}, lambda c: c, s[2]), s[1]), (1, {a}, {b}))[1]",
     "scan": "lax.scan(lambda c, _: ({step}, c), {a}, length=3)[1][2]",
     "swap": "lax.fori_loop(0, 3, lambda _, s: (s[1], (lambda c: {step})(s[0])), ({a}, {b}))[1]",
     "cond": "lax.cond({i}[0] > 3, lambda c: {step}, lambda c: c, {a})",

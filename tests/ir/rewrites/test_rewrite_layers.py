@@ -145,6 +145,19 @@ def test_a_loop_whose_state_becomes_constant_or_another_states_twin():
     Program.of(halve, np.float32([3, 40])).check_on_iree("loop-state")
 
 
+def test_nested_loops_that_update_and_swap_their_state():
+    def nested(x):
+        def outer(state):
+            turn, a, b = state
+            _, inner = lax.while_loop(lambda s: s[0] < turn, lambda s: (s[0] + 1, s[1].at[s[0]].add(b[0])), (0, a))
+            return turn * 2, b, inner
+
+        _, a, b = lax.while_loop(lambda state: state[0] < 5, outer, (1, x * 2, x * 2))
+        return a.at[0].set(7), jnp.cumsum(a) + b
+
+    Program.of(nested, np.float32([1, 2, 3, 4])).check_on_iree("loop-state")
+
+
 def test_a_scan_from_zeros_is_left_alone():
     assert Program.of(lambda x: lax.fori_loop(0, 3, lambda _, y: y + x, jnp.zeros(2)), np.ones(2, "f4")).is_left_alone()
 
