@@ -2,12 +2,14 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from harness.core.errors import UsageError
 from harness.plugin.only_collecting import Collected, with_collected
 from harness.run.options import Options, add_run_options
 
+_SUITE = "suite-"
 _PASSED_ON = {"-k": "EXPRESSION", "-m": "EXPRESSION", "--deselect": "ID", "--ignore": "PATH", "--rootdir": "DIR"}
 _PASSED_ON |= {"-c": "FILE", "-p": "PLUGIN"}
 # pytest's options that only shape its own run or output.
@@ -37,13 +39,25 @@ def why_partial(arguments: argparse.Namespace) -> list[str]:
 def with_selected(arguments: argparse.Namespace, options: Options, work: Callable[[Collected], int]) -> int:
     """With no path and no suite, the shipped cases are selected."""
 
+    # pytest takes no node id of a suite as a path, so that suite is collected, and its other programs are dropped.
+    ids = {word: word.partition("::")[0] for word in arguments.paths if word.startswith(_SUITE) and "::" in word}
+    narrowed = [name for name in dict.fromkeys(ids.values()) if name.removeprefix(_SUITE) not in options.suite]
+    options = replace(options, suite=[*options.suite, *(name.removeprefix(_SUITE) for name in narrowed)])
+
     def on_some(collected: Collected) -> int:
-        if not collected.items:
+        names = {item: {item.nodeid, item.nodeid.partition("[")[0]} for item in collected.items}
+        for word in ids.keys() - set().union(*names.values()):
+            raise UsageError(f"there is no case {word}; pytest lists them with --suite and --collect-only")
+        items = [item for item in names if names[item] & ids.keys() or item.nodeid.partition("::")[0] not in narrowed]
+        if not items:
             raise UsageError("no case was selected; name a file or a folder of cases")
-        return work(collected)
+        return work(replace(collected, items=items))
 
     # Either is an option of ours, which starts the plugin before anything is collected.
     words = [f"--iree-suite={each}" for each in options.suite] or ["--iree-shipped-cases"]
     for option in _PASSED_ON:
         words += [word for value in getattr(arguments, option.lstrip("-")) for word in (option, value)]
-    return with_collected([*words, *arguments.paths], options, on_some)
+    paths = [word for word in arguments.paths if word not in ids]
+    if paths and all("::" in word for word in paths) and not arguments.m:
+        words += ["-m", "download or not download"]  # to name a case is to ask for its download
+    return with_collected([*words, *paths], options, on_some)

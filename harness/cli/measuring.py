@@ -25,30 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def with_listings(arguments: argparse.Namespace, work: Callable[[Setup, list[Listing]], int]) -> int:
     options = Options.parsed(arguments)
-    # pytest takes no node id of a suite as a path.
-    of_suites = [word for word in arguments.paths if word.startswith("suite-") and "::" in word]
-    arguments.paths = [word for word in arguments.paths if word not in of_suites]
-    suites = [*options.suite, *(word.partition("::")[0].removeprefix("suite-") for word in of_suites)]
-    if not (arguments.paths or suites):
+    if not (arguments.paths or options.suite):
         raise UsageError(f"name the cases, as in: harness {arguments.command} cases/mine.py::my_case")
-    if any("::" in word for word in arguments.paths) and not arguments.m:
-        arguments.m = ["download or not download"]  # to name a case is to ask for its download
 
     def on_collected(collected: Collected) -> int:
-        listings = [each for each in _listings(collected) if options.suite or _is_named(each, of_suites)]
-        if not listings:
-            raise UsageError(
-                f"there is no case {of_suites[0]}; `pytest --suite {suites[0]} --collect-only -q` lists them"
-            )
         with showing_progress(sys.stderr):
-            return work(collected.setup, listings)
+            return work(collected.setup, _listings(collected))
 
     options = replace(options, device=options.device or ["cpu"], no_batch=True)
-    return finding.with_selected(arguments, replace(options, suite=suites), on_collected)
-
-
-def _is_named(listing: Listing, of_suites: list[str]) -> bool:
-    return not listing.parent.startswith("suite-") or bool({listing.id, listing.id.partition("[")[0]} & set(of_suites))
+    return finding.with_selected(arguments, options, on_collected)
 
 
 def _listings(collected: Collected) -> list[Listing]:

@@ -1,24 +1,29 @@
 import argparse
 import json
+import re
 import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cli import measuring
+from harness.cli import measuring, outputs
 from harness.cli.shared_options import tell
 from harness.core.atomic import write_atomically
 from harness.core.config import DEFAULT_CONFIG, without_target
 from harness.core.errors import StageError, UsageError
 from harness.core.outcome import Kind, Outcome, Verdict
 from harness.core.progress import stage
-from harness.core.trial import Call, Trial, timed_calls
+from harness.core.trial import Call, Trial, working_calls
 from harness.report.text.failure import failure_text
 from harness.run.listing import Listing
 from harness.run.options import count
 from harness.run.setup import Setup
 from harness.store.benchmarks import PROFILE_FILE, TRACE_FILE
+from harness.store.ownership import NotOurs, holds_nothing
 from harness.store.runs import RunWriter
+
+# How a profile and a trace start.
+_OUR_OWN = re.compile(rb'\{\s*"format": \d+,\s*"id": .*\s*"target":|\{"traceEvents": \[\{"ph": "M"')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--call", metavar="NAME", help="only this size (n=8) or this method. Default: one call of each, added up"
     )
+    outputs.add_force(parser)
     measuring.add_arguments(parser)
 
 
@@ -35,6 +41,10 @@ def run(arguments: argparse.Namespace) -> int:
     for file in filter(None, (arguments.json, arguments.trace)):
         if file.is_dir():
             raise UsageError(f"{file} is a folder; name a file")
+        if not (arguments.force or holds_nothing(file) or _OUR_OWN.match(file.read_bytes())):
+            raise NotOurs(file, outputs.FORCE)
+    if arguments.json and arguments.json == arguments.trace:
+        raise UsageError("--json and --trace need a file each")
     return measuring.with_listings(arguments, lambda setup, listings: _profile_each(setup, listings, arguments))
 
 
@@ -66,11 +76,11 @@ def _profile(setup: Setup, listing: Listing, arguments: argparse.Namespace, writ
     calls = _chosen_calls(trial, arguments.call)
     outcome = engine.judge_subject(listing.subject, listing.target)
     is_red, state = _told_verdict(setup, listing, outcome, writer)
-    if not outcome.calls or any(each.kind in (Kind.STOPPED, Kind.OUT_OF_MEMORY) for each in outcome.calls):
+    if not (outcome.calls and calls) or any(each.kind in (Kind.STOPPED, Kind.OUT_OF_MEMORY) for each in outcome.calls):
         tell(f"{listing.id} did not run to its end, so there is nothing to profile")
         return 1
     try:
-        built = engine.build(trial, listing.target)
+        built = engine.build(engine.trials.with_locations(listing.subject, trial), listing.target)
         profile, timelines = Profiler(engine, trial, built).profile(listing.id, calls)
     except StageError as error:
         print(f"{listing.id} ran, but could not be profiled: {error}", file=sys.stderr)
@@ -95,7 +105,7 @@ def _profile(setup: Setup, listing: Listing, arguments: argparse.Namespace, writ
 
 
 def _chosen_calls(trial: Trial, name: str | None) -> list[Call]:
-    calls = [trial.calls[number] for number in timed_calls(trial)]
+    calls = [trial.calls[number] for number in working_calls(trial)]
     names = {call: [call.function, *(f"{size}={value}" for size, value in call.sizes.items())] for call in calls}
     chosen = [call for call in calls if name is None or set(name.replace(" ", "").split(",")) <= set(names[call])]
     if calls and not chosen:

@@ -12,7 +12,7 @@ from harness.core.config import parse_configs
 from harness.core.tuning import Attempt, Tuning
 from harness.report.text.failure import failure_text
 from harness.run.listing import Listing
-from harness.run.options import positive
+from harness.run.options import Options, positive
 from harness.run.setup import Setup
 from harness.store.benchmarks import TUNING_FILE
 from harness.store.config_writer import check_can_write, table_text, write_config
@@ -80,7 +80,8 @@ def _hand_over(setup: Setup, tuning: Tuning, arguments: argparse.Namespace, file
         if replaced := write_config(file, config):
             tell(f"it replaces {json.dumps(replaced)}")
         options = ["--config", config.name, *(["--device", tuning.device] * (tuning.device != "cpu"))]
-        cases = arguments.paths or ["--suite", *setup.options.suite]
+        cases = [*arguments.paths, *(f"--suite={each}" for each in Options.parsed(arguments).suite)]
+        cases += [word for name in "km" for value in getattr(arguments, name) for word in (f"-{name}", value)]
         tell(f"written to {file}\nnext: {shlex.join(['harness', 'ship', *cases, *options, '-o', 'dist'])}")
     elif tuning.has_gain:
         tell("add that to pyproject.toml, as --write NAME does")

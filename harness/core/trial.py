@@ -138,5 +138,11 @@ def timed_calls(trial: Trial) -> list[int]:
     return list(firsts.values())
 
 
+def working_calls(trial: Trial) -> list[int]:
+    """The timed calls, without those that only read or set a Program's state."""
+    histories = {number: trial.calls[number].history for number in timed_calls(trial)}
+    return [number for number, each in histories.items() if not each or each[0].steps[each[1]]["text"] is not None]
+
+
 def result_paths(count: int) -> tuple[str, ...]:
     return tuple(f"result[{number}]" for number in range(count))

@@ -3,7 +3,8 @@
 import contextlib
 import io
 import sys
-from collections.abc import Callable, Generator, Sequence
+import tempfile
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from types import ModuleType
@@ -13,12 +14,16 @@ import pytest
 
 from harness.core.errors import UsageError
 from harness.core.progress import showing_progress
+from harness.core.text import decode_text
 from harness.plugin.items import BrokenItem, CaseItem
 from harness.plugin.state import STATE
 from harness.run.options import Options, destination
 from harness.run.setup import Setup
 from harness.sources.case_files import mentions_harness
+from harness.store.project import project_file
+from harness.store.toml_files import read_toml_text
 
+_READ_FIRST = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 _Done = TypeVar("_Done")
 
 
@@ -34,8 +39,12 @@ def with_collected(words: Sequence[str], options: Options, work: Callable[[Colle
     """`words` are pytest's arguments. The work is done inside pytest's session, where the project can be imported."""
     plugin, complaints = _InPlaceOfRunning(options, work), io.StringIO()
     ours = ["-p", "harness.plugin", "-Wignore::pytest.PytestAssertRewriteWarning", "--collect-only", "-qq", "-s"]
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(complaints):
-        status = pytest.main([*ours, *words], [plugin])
+    with (
+        _with_a_readable_project(words) as settings,
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(complaints),
+    ):
+        status = pytest.main([*ours, *settings, *words], [plugin])
     if plugin.error:
         raise plugin.error
     if plugin.done:
@@ -45,6 +54,19 @@ def with_collected(words: Sequence[str], options: Options, work: Callable[[Colle
     # pytest says only "not found" of a case in a file that cannot be imported.
     problems = plugin.problems or plugin.unimportable or [complaints.getvalue().removeprefix("ERROR: ").strip()]
     raise UsageError("\n".join(problems) or "pytest could not collect the cases; run pytest on them to see why")
+
+
+@contextlib.contextmanager
+def _with_a_readable_project(words: Sequence[str]) -> Iterator[list[str]]:
+    """pytest stops at a pyproject.toml with a byte order mark, or in another encoding, so it is given a copy."""
+    file = project_file(Path.cwd())
+    is_read = file and "-c" not in words and not any(file.with_name(name).is_file() for name in _READ_FIRST)
+    if not (file and is_read) or decode_text(data := file.read_bytes()).encode() == data:
+        yield []
+        return
+    with tempfile.TemporaryDirectory(prefix="harness-") as folder:
+        (copy := Path(folder, file.name)).write_text(read_toml_text(file), encoding="utf-8")
+        yield ["-c", str(copy), f"--rootdir={file.parent}", f"--confcutdir={file.parent}"]
 
 
 def skip_reason(item: CaseItem) -> str | None:

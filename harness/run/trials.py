@@ -139,6 +139,9 @@ class Trials:
                 made.whole = replace(made.draft.trial, obstacle=error.outcome)
         return made.whole
 
+    def with_locations(self, subject: Subject, trial: Trial) -> Trial:
+        return trial if trial.located else replace(trial, located=self._entry(subject).draft.located())
+
     def impurity(self, subject: Subject) -> Outcome | None:
         """What to say in place of a mismatch, if a second export gives another module."""
         again, first = self.export(subject).trial, self.without_calls(subject)

@@ -153,7 +153,10 @@ def _export(scenario: Scenario, context: Context) -> Draft:
             for number, step in enumerate(twin.steps)
         ]
 
-    return Draft(trial, calls, calling=lambda _: calling_of(traced, groups))
+    def located() -> str:
+        return traced.located(class_info.export_name).with_accessors(readers)
+
+    return Draft(trial, calls, calling=lambda _: calling_of(traced, groups), located=located)
 
 
 def _finish(twin: _Twin, readers: Mapping[str, Sequence[Slot]], groups: Sequence[Group]) -> None:

@@ -46,6 +46,7 @@ class Draft:
     is_always_plain: bool = False  # under every config: its binary was built from that module
     extra_calls: Callable[[], Sequence[Call]] = tuple  # at sizes that the case does not list, for a rewritten module
     calling: Callable[[Sequence[int] | None], Calling] | None = None  # takes Plain.kept. None: flat arrays
+    located: Callable[[], str] = str  # for a trial that has no `located`, since it would cost a second assembly
 
 
 @dataclass(frozen=True, eq=False)

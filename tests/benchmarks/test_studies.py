@@ -87,7 +87,7 @@ def test_a_study_runs(study, words):
 
 
 @pytest.mark.parametrize(
-    "name", sorted({words.partition(" ")[0] for words in SLOW} | {"piecewise_check", "large_model"})
+    "name", sorted({words.partition(" ")[0] for words in SLOW} | {"piecewise_check", "large_model", "models"})
 )
 def test_a_slow_study_still_starts(study, name):
     assert "usage: " in study(name, "--help")

@@ -20,6 +20,7 @@ class Part:
     text: str
     reads: Sequence[Slot]
     writes: Sequence[Slot]
+    is_located: bool = False
 
 
 def assemble(name: str, slots: Sequence[Slot], parts: Sequence[Part]) -> str:
@@ -34,7 +35,7 @@ def assemble(name: str, slots: Sequence[Slot], parts: Sequence[Part]) -> str:
                 iree_globals.declare(slot.symbol, slot.declared, initial, slot.mutable)
         _share_helpers(module)
         constants.check(module)
-        return mlir.to_text(module)
+        return mlir.to_text(module, locations=any(part.is_located for part in parts))
 
 
 def with_accessors(
@@ -59,7 +60,7 @@ def with_accessors(
             with ir.InsertionPoint(mlir.entry_block(function)):
                 values = [iree_globals.load(slot.symbol, slot.declared) for slot in slots]
             mlir.finish_function(function, values)
-        return mlir.to_text(module)
+        return mlir.to_text(module, locations="#loc" in module_text)
 
 
 def _types(slots: Sequence[Slot]) -> list[Any]:
@@ -93,7 +94,9 @@ def _with_state(part: Part, weights: Sequence[Slot]) -> str:
         for member in members:
             _rename(module, member, part.name + _OWNED + mlir.symbol_name(member))
         _rename(module, main, part.name)
-        return "".join(member.get_asm(use_local_scope=True) + "\n" for member in members)
+        return "".join(
+            member.get_asm(use_local_scope=True, enable_debug_info=part.is_located) + "\n" for member in members
+        )
 
 
 def _may_be_a_copy(slot: Slot, part: Part) -> bool:

@@ -115,6 +115,14 @@ class Traced:
         writers = {group.setter: group.slots for group in self.groups}
         return with_accessors(self.pure_text, list(self.weights.values()), readers, writers)
 
+    def located(self, export_name: str) -> "Traced":
+        """The same, with each op's line of Python in its module."""
+        parts = [
+            Part(name, each.exported.located, each.pure.reads, each.pure.writes, is_located=True)
+            for name, each in self.methods.items()
+        ]
+        return replace(self, pure_text=assemble(export_name, self.slots, parts))
+
     def with_parameters(self, text: str) -> str:
         return with_weights(text, self.weight_names)[0] if self.weights else text
 

@@ -13,7 +13,7 @@ from harness.core.machine import usable_cores
 from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.progress import stage
 from harness.core.result import Result
-from harness.core.trial import timed_calls
+from harness.core.trial import working_calls
 from harness.core.tuning import Attempt, CaseTimes, Fate, Tuning
 from harness.run.listing import Listing
 from harness.run.on_baseline import OnBaseline, nearest_baseline
@@ -119,7 +119,7 @@ class Tuner:
         if time.monotonic() > self._deadline or not (baseline := nearest_baseline(winner.target, self._engine)):
             return None
         for member, times in cases.items():
-            calls = [member.trial.calls[number] for number in timed_calls(member.trial)]
+            calls = [member.trial.calls[number] for number in working_calls(member.trial)]
             beside, ratios = OnBaseline(self._engine, member.trial, calls, baseline), list[float]()
             with stage(f"timing {times.id} on XLA"):
                 while len(ratios) < _ROUNDS_BESIDE_XLA and time.monotonic() < self._deadline:

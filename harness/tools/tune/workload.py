@@ -12,7 +12,7 @@ from harness.core.outcome import Finding, Kind, Outcome, Stage, Verdict, failure
 from harness.core.target import Target
 from harness.core.timeline import shared_out
 from harness.core.timing import Stopwatch
-from harness.core.trial import Trial, timed_calls
+from harness.core.trial import Trial, working_calls
 from harness.core.tuning import Fate
 from harness.run.built import Built
 from harness.run.engine import Engine
@@ -37,7 +37,7 @@ class Member:
     @property
     def is_timed(self) -> bool:
         """One that is not, such as a known failure, must still get no worse."""
-        return self.start.verdict is Verdict.PASS and not self.trial.refusal
+        return self.start.verdict is Verdict.PASS and not self.trial.refusal and bool(working_calls(self.trial))
 
 
 class Refused(Exception):
@@ -95,7 +95,7 @@ class Workload:
             trial = self._in_time(member)
             outcome = reached(self.engine.judge(trial, candidate.target, STOPWATCH, built))
             self._check(member, trial, candidate.target, outcome)
-            own = [figures["run_seconds"] for figures in outcome.timings.values()]
+            own = [outcome.timings[number]["run_seconds"] for number in working_calls(trial)]
             candidate.seconds.setdefault(member, []).append(sum(own))
             times += own
         return times
@@ -116,7 +116,7 @@ class Workload:
             return None
         for number, (member, built) in enumerate(candidate.built.items()):
             seconds = candidate.seconds[member][-1]
-            call = member.trial.calls[timed_calls(member.trial)[-1]]
+            call = member.trial.calls[working_calls(member.trial)[-1]]
             request = replace(request_for(built, call, seconds), calls=_PROFILED_CALLS)
             try:
                 with turn_on(self.target):

@@ -23,14 +23,14 @@ def test_a_layer_norm_between_products_compiles_only_with_less_fusion(judge):
     def block(w, x):
         x = x + x @ w["w"]
         centred = x - x.mean(-1, keepdims=True)
-        return jnp.tanh(centred * lax.rsqrt((centred**2).mean(-1, keepdims=True)) @ w["w"])
+        return x + jnp.tanh(centred * lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5) @ w["w"].T) @ w["w"]
 
     assert judge(block, flags=OPTIMISED).verdict is Verdict.ERROR
     assert judge(block, flags=OPTIMISED, rewrites=("fast-less-fusion",)).verdict is Verdict.PASS
 
 
 @pytest.mark.parametrize("rewrites", [("fast-less-fusion",), pytest.param(("*", "fast-*"), marks=pytest.mark.slow)])
-def test_its_barriers_are_right_beside_an_update_in_place_in_a_loop(judge, rewrites):
+def test_its_views_are_right_beside_an_update_in_place_in_a_loop(judge, rewrites):
     @case(f32["2,4,4"], f32["2,4,4"], i32[""].between(0, 1))
     def attending(x, cache, at):
         def step(_, state):

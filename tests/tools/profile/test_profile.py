@@ -4,7 +4,7 @@ import pytest
 
 from harness.backends.iree.backend import Iree
 from harness.core.timeline import Span, shared_out
-from harness.core.trial import timed_calls
+from harness.core.trial import working_calls
 from harness.run.engine import Engine
 from harness.sources.case_files import import_case_file
 from harness.sources.declared import declared_subjects
@@ -118,8 +118,8 @@ def profile(engine: Engine, target, file, monkeypatch):
     def run(name, device="cpu", **config):
         (subject,) = declared_subjects(name, getattr(import_case_file(file), name))
         on = target(device, **config)
-        trial = engine.trial(subject, on)
-        calls = [trial.calls[number] for number in timed_calls(trial)]
+        trial = engine.trials.with_locations(subject, engine.trial(subject, on))
+        calls = [trial.calls[number] for number in working_calls(trial)]
         return profiler.Profiler(engine, trial, engine.build(trial, on)).profile(name, calls)[0]
 
     return run
@@ -159,6 +159,7 @@ def test_spans_that_overlap_share_their_time():
     ("words", "says"),
     [
         (["cases/mine.py::two", "--json=p.json"], "two[n3-cpu]"),
+        (["cases/mine.py::model", "--json=cases/mine.py"], "add --force"),
         (["cases/mine.py::mended", "--call=n=9"], "It has main, n=8"),
     ],
 )

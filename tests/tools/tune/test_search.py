@@ -143,7 +143,10 @@ def test_a_known_failure_is_not_timed_and_must_get_no_worse(tune, project):
     def waves(x):
         return jnp.cos(x)
 
-    project.write("rules.toml", '[[issue]]\ncase = "waves"\nstage = "compile"\nmessage = "no cosine"\nreason = "r"\n')
+    project.write(
+        "rules.toml",
+        '[[issue]]\ncase = "waves"\nstage = "compile"\nverdict = "error"\nmessage = "no cosine"\nreason = "r"\n',
+    )
     refusal = 'if grep -q cosine "$1"; then echo "error: no cosine" >&2; exit 1; fi'
     silent = f'case "$*" in *{O3}*) sed -i s/stablehlo.cosine/stablehlo.sine/ "$1";; *) {refusal};; esac'
     tuning = tune(by_level, squashed(), waves, compile=project.compiler(silent), known_issues="rules.toml")

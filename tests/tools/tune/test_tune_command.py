@@ -41,7 +41,8 @@ def written(project, name):
     return tomllib.loads(data.decode())["tool"]["harness"]["configs"][name]
 
 
-def test_a_config_is_written_even_with_no_flags(mine):
+def test_a_config_is_written_even_with_no_flags_and_after_a_byte_order_mark(mine):
+    (mine.root / "pyproject.toml").write_bytes(codecs.BOM_UTF8 + PYPROJECT)
     run = mine.harness("tune", "cases/mine.py::layer", "--budget=0.01", "--write=plain")
     assert run.status == 0 and written(mine, "plain") == {"flags": []}, run.output
     assert "The budget ran out" in run.output and not run.results
