@@ -136,10 +136,6 @@ class Execution:
         return self._instance
 
     def _call(self, built: Built, call: Call) -> Outcome:
-        # The device's worker and the reference's each hold a copy of the inputs, so with huge ones only one lives.
-        takes_turns = not self._trial.stateful and (is_huge(call.inputs) or are_large(self._trial.constants))
-        if takes_turns:
-            self._oracle.reference.close()
         try:
             with stage(f"running on {self._target.device_name}"), turn_on(self._target):
                 instance = self._loaded_for(built, call)
@@ -149,8 +145,8 @@ class Execution:
             if error.outcome.kind is Kind.CONNECTION:  # no later call or fresh worker is to make up for it
                 raise
             return error.outcome
-        if takes_turns:
-            self._host.close()
+        if not self._trial.stateful and (is_huge(call.inputs) or are_large(self._trial.constants)):
+            self._host.close()  # the reference is about to need as much memory again
         positions = without_weights(range(len(call.inputs)), built.weights)
         made = Made(self._bench, self._trial, self._target, call, outputs, tuple(positions[i] for i in changed))
         values = judged_values(made)

@@ -1,5 +1,6 @@
 """Messages between processes: JSON, with arrays and bytes beside it as raw data."""
 
+import gc
 import json
 import mmap
 import struct
@@ -92,6 +93,7 @@ def serve(service: object) -> None:
         while True:
             replies.writelines(encode(reply))
             replies.flush()
+            gc.collect(0)  # JAX lets go of a request's arrays only then, and the next request may be as large
             try:
                 reply = _answer(service, receive(requests.readinto))
             except EOFError:
