@@ -9,7 +9,6 @@ result, and moves no work across it. Next values are copied in a way that it can
 rewrites need neither, and so stay plain StableHLO.
 """
 
-import math
 from typing import Any
 
 from jax.extend.mlir import ir
@@ -23,9 +22,6 @@ from harness.ir.rewrites._tensor import Tensor
 
 MENDS = Fault.REFUSAL
 MARKS = ("stablehlo.while",)
-
-
-_MOST_COPIED_ELEMENTS = 64  # of state that may turn out to be constant. More would cost time in every turn
 
 
 def rewrite(module: Any) -> bool:
@@ -53,8 +49,9 @@ def _to_copy(loop: Any, origins: Origins) -> list[int]:
     last = {loop.regions[1].blocks[0].arguments[at] for at in changed}
 
     def may_vanish(value: Any) -> bool:
-        is_small = math.prod(value.type.shape) <= _MOST_COPIED_ELEMENTS
-        return is_small or following.count(value) > 1 or last.isdisjoint(origins.of(value))
+        """IREE may find a flag or a code to be constant, once it has inlined the calls and folded their ops."""
+        is_a_flag = isinstance(value.type.element_type, ir.IntegerType) and value.type.rank == 0
+        return is_a_flag or following.count(value) > 1 or last.isdisjoint(origins.of(value))
 
     static = [at for at in changed if following[at].type.has_static_shape]
     return [at for at in static if may_vanish(following[at]) and not _is_a_counter(loop, at)]
