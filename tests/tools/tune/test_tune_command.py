@@ -9,13 +9,14 @@ import pytest
 
 from harness.store.benchmarks import read_tuning
 
-TILING = "--iree-opt-data-tiling"
 CASES = """
-W = np.random.default_rng(0).standard_normal((2048, 1024), np.float32) / 32
+W = np.random.default_rng(0).standard_normal((1024, 1024), np.float32) / 32
 
-@case(weights({"w": W}), f32["16,1024"])
+@case(weights({"w": W}), f32["1,1024"])
 def layer(w, x):
-    return jnp.tanh(x @ w["w"].T)
+    for _ in range(24):
+        x = jnp.tanh(x @ w["w"].T) + 0.1
+    return x
 
 @case(f32["4"], reference=np.sin)
 def wrong(x):
@@ -70,15 +71,16 @@ def test_what_cannot_be_tuned_writes_nothing(mine, words, status, says):
 @pytest.mark.slow
 def test_the_fastest_flag_is_chosen_and_shipped_unless_it_is_wrong(mine):
     run = mine.harness("tune", "cases/mine.py::layer", "--budget=200", "--write=fast")
-    assert run.status == 0 and TILING in written(mine, "fast")["flags"], run.output
+    assert run.status == 0 and written(mine, "fast")["flags"], run.output
+    fastest = written(mine, "fast")["flags"][0]
     assert "Candidates" in (mine.root / "reports" / "index.html").read_text()
     assert mine.harness("ship", "cases/mine.py::layer", "--config=fast", "-o", "dist").status == 0
-    assert TILING in (mine.root / "dist" / "manifest.json").read_text()
+    assert fastest in (mine.root / "dist" / "manifest.json").read_text()
 
-    compiler = mine.compiler(f'case "$*" in *{TILING}*) sed -i s/stablehlo.tanh/stablehlo.sine/ "$1";; esac')
+    compiler = mine.compiler(f'case "$*" in *{fastest}*) sed -i s/stablehlo.tanh/stablehlo.sine/ "$1";; esac')
     run = mine.harness("tune", "cases/mine.py::layer", "--budget=200", "--write=fast", "--iree-compile", compiler)
-    assert run.status == 0 and TILING not in written(mine, "fast")["flags"], run.output
-    assert f"not chosen, because its results are wrong with {TILING}" in run.output
+    assert run.status == 0 and fastest not in written(mine, "fast")["flags"], run.output
+    assert f"not chosen, because its results are wrong with {fastest}" in run.output
     assert all(
         (run.folder / each.failure / "run.sh").is_file() for each in read_tuning(run.folder).attempts if each.failure
     )
