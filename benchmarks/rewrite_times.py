@@ -193,8 +193,8 @@ EXAMPLES = [
     ),
     Example(
         "shared-logits",
-        "gradient of a softmax, n×512",
-        jax.grad(lambda x: jax.nn.softmax(x * 2)[:, 0].sum()),
+        "a softmax added to its logits, n×512",
+        lambda x: jax.nn.softmax(logits := x * 2) + logits,
         lambda n: [normal(n, 512)],
         (256, 2048),
     ),
