@@ -42,7 +42,7 @@ def layer(w, name, x):
     return x + linear(w, f"{name}.mlp.fc2", hidden) * w[f"{name}.layer_scale2.lambda1"]
 
 
-@case(weights(lazy(for_small_pictures)), lazy(pictures), marks="download", timeout=600)
+@case(weights(lazy(for_small_pictures)), lazy(pictures), marks="download", timeout=1800)
 def dinov2(w, images):
     projection = "embeddings.patch_embeddings.projection"
     patches = lax.conv(images, w[f"{projection}.weight"], (PATCH, PATCH), "VALID")

@@ -40,7 +40,7 @@ def forward(w, cache, tokens, start):
     return logits.argmax(), logits, grown
 
 
-@case(WEIGHTS, PROMPT, marks="download", timeout=600)
+@case(WEIGHTS, PROMPT, marks="download", timeout=1800)
 def distilgpt2_prefill(w, tokens):
     return forward(w, [(jnp.zeros((ROOM, WIDTH)),) * 2] * LAYERS, tokens, 0)
 
@@ -49,7 +49,9 @@ def cache_before_the_last_token():
     return jax.device_get(jax.jit(distilgpt2_prefill)(arrays_of(DISTILGPT2), PROMPT[:-1])[2])
 
 
-@case(WEIGHTS, lazy(cache_before_the_last_token), PROMPT[-1:], np.int32(len(PROMPT) - 1), marks="download", timeout=600)
+@case(
+    WEIGHTS, lazy(cache_before_the_last_token), PROMPT[-1:], np.int32(len(PROMPT) - 1), marks="download", timeout=1800
+)
 @jax.jit(donate_argnums=1)
 def distilgpt2_decode(w, cache, token, place):
     return forward(w, cache, token, place)

@@ -42,7 +42,7 @@ def best_answer(w, tokens):
     return (embeddings[1:] @ embeddings[0]).argmax(), embeddings
 
 
-@case(weights(lazy(lambda: file_of(MINILM))), TOKENS, marks="download", timeout=600)
+@case(weights(lazy(lambda: file_of(MINILM))), TOKENS, marks="download", timeout=1800)
 def minilm(w, tokens):
     return best_answer(w, tokens)
 
@@ -55,7 +55,7 @@ def in_int8():
     return arrays
 
 
-@case(weights(lazy(in_int8)), TOKENS, marks="download", timeout=600)
+@case(weights(lazy(in_int8)), TOKENS, marks="download", timeout=1800)
 def minilm_int8(w, tokens):
     return best_answer(w, tokens)
 
@@ -74,7 +74,7 @@ def training_state():
     return {"weights": trained, "momentum": {name: np.zeros_like(array) for name, array in trained.items()}}
 
 
-@case(weights(lazy(frozen)), lazy(training_state), TOKENS, np.int32(ANSWER), marks="download", timeout=600)
+@case(weights(lazy(frozen)), lazy(training_state), TOKENS, np.int32(ANSWER), marks="download", timeout=1800)
 def minilm_training_step(w, state, tokens, answer):
     """One step of SGD with momentum on the last two layers, to draw the question and its answer together."""
 

@@ -12,7 +12,7 @@ def photograph():
     return as_in_training(sample_picture("grace_hopper.jpg"), 224)[None]
 
 
-@case(weights(lazy(lambda: file_of(RESNET18))), lazy(photograph), marks="download", timeout=600)
+@case(weights(lazy(lambda: file_of(RESNET18))), lazy(photograph), marks="download", timeout=1800)
 def resnet18(w, image):
     result = pretrained.resnet18(w, image)
     return result["top_class"][0], result["logits"][0]

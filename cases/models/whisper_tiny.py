@@ -76,7 +76,7 @@ def decode(w, heard, cache, tokens, start):
     return logits, grown
 
 
-@case(weights(lazy(lambda: file_of(WHISPER_TINY))), lazy(spectrogram), PROMPT, marks="download", timeout=600)
+@case(weights(lazy(lambda: file_of(WHISPER_TINY))), lazy(spectrogram), PROMPT, marks="download", timeout=1800)
 def whisper_tiny(w, levels, prompt):
     encoded = encode(w, levels)
     heard = [projections(w, f"model.decoder.layers.{number}.encoder_attn", encoded, "kv") for number in range(LAYERS)]
