@@ -38,12 +38,12 @@ cases: $(INSTALLED)
 test: $(INSTALLED)
 	$(TEST) tests -m 'not slow' $(ARGS)
 
-# What CI only samples: whole studies, downloads of old releases, random programs for each rewrite, and three devices.
+# What CI only samples: whole studies, downloads of old releases, random programs for each rewrite, and four devices.
 test-slow: $(INSTALLED)
 	$(BIN)/harness devices --install cpu-aarch64
 	$(TEST) tests -m slow $(ARGS)
 	REWRITE_EXAMPLES=5 $(TEST) tests/ir/rewrites -m hypothesis $(ARGS)
-	$(BIN)/pytest cases -n auto --device vmvx,vulkan-baseline,cpu-aarch64 --require-device $(ARGS)
+	$(BIN)/pytest cases -n auto --device vulkan,vulkan-baseline,vmvx,cpu-aarch64 --require-device $(ARGS)
 
 test-quick: $(INSTALLED)
 	$(TEST) $(addprefix tests/,$(QUICK)) $(ARGS)
