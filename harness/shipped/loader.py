@@ -130,9 +130,14 @@ def _members(binaries: Mapping[str, "_Binary"]) -> dict[str, Any]:
     return {case: Function(group) for case, group in variants.items() if case not in members} | members
 
 
+def _number(text: str) -> float:
+    """Another program that saves the manifest may write a size of 3 as 3.0."""
+    return int(value) if (value := float(text)).is_integer() else value
+
+
 def _read_manifest(folder: Path) -> Entry:
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads((folder / MANIFEST).read_bytes(), parse_float=_number)
         is_newer = manifest["format"] > SHIP_FORMAT
     except OSError as error:
         raise UsageError(
