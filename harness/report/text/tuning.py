@@ -43,7 +43,8 @@ def tuning_lines(tuning: Tuning, run_folder: Path) -> Iterator[str]:
     for attempt in telling_findings(tuning):
         whole = "" if attempt.settings in attempt.change else f" (in all: {attempt.settings})"
         yield f"finding: not chosen, because {_WHY[attempt.fate]} {attempt.change}{whole}"
-        first, *more = (line[:_LONGEST_LINE] for line in attempt.problem.splitlines()[:_MOST_PROBLEM_LINES])
+        shown = 1 if attempt.fate is Fate.FAILED else _MOST_PROBLEM_LINES  # the rest of a diagnostic is in the folder
+        first, *more = (line[:_LONGEST_LINE] for line in attempt.problem.splitlines()[:shown])
         yield from (f"  {line}" for line in (f"{attempt.id}  {first}", *more))
         folder = run_folder / str(attempt.failure)
         yield (

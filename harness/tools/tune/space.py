@@ -55,10 +55,11 @@ SPACE = (
     Move(rewrites=("fast-less-fusion",), on=(CPU,), is_likely=True),
     Move(rewrites=("fast-less-fusion",), on=_GPUS),
     # What a call does to its weights alone, such as to widen them from int8, is then done once, at the load.
+    # It helps only with data tiling, which is slower without it, so neither would be found alone.
     Move(
         _flag("opt-const-expr-max-size-increase-threshold=1073741824"),
         needs=("xi8>", "f16>", "xi4>", "xf8E"),
-        speeds_up=COPIES,
+        is_likely=True,
     ),
     Move(_flag("opt-level=O2"), is_a_fallback=True),
     Move(_flag("llvmcpu-enable-ukernels=all"), on=(CPU,), needs=(_DOT, _CONV), speeds_up=PRODUCTS),
