@@ -8,6 +8,7 @@ from harness.core.errors import unknown_name
 
 DEFAULT_CONFIG, JAX_EXPORT, WORKAROUNDS = "default", "jax-export", "workarounds"
 MOST_THREADS = 64  # IREE's runtime has room for no more
+NO_CONSTANT_EVALUATION = ("--iree-opt-const-eval=false", "--iree-opt-const-expr-hoisting=false")
 
 
 @dataclass(frozen=True)

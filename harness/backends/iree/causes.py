@@ -15,7 +15,7 @@ from typing import NamedTuple
 from harness.backends.iree.compiler import Compiler
 from harness.backends.iree.profile import only_runs_other_passes
 from harness.backends.process.child import Limits
-from harness.core.config import Config
+from harness.core.config import NO_CONSTANT_EVALUATION, Config
 from harness.core.errors import StageError
 from harness.core.failure import Blamed
 from harness.core.outcome import Kind, Outcome, Stage, Verdict
@@ -111,12 +111,11 @@ def _slowest(events: Sequence[_Event], seconds: float) -> tuple[str, float] | No
 
 def _way_past(slow_pass: str, compiler: Compiler, module: str, target: Target, limits: Limits) -> str:
     """Said only of flags with which this module was seen to compile."""
-    from harness.ir.rewrites.many_constants import FLAGS  # imports JAX
-
     if slow_pass != "JitGlobalsPass":
         return ""
     try:
-        compiler.compile(module, replace(target, config=target.config.then(Config(flags=FLAGS))), limits, lean=True)
+        config = target.config.then(Config(flags=NO_CONSTANT_EVALUATION))
+        compiler.compile(module, replace(target, config=config), limits, lean=True)
     except StageError:
         return ""
-    return ". It compiles in time with " + " ".join(f"--compile-flag={flag}" for flag in FLAGS)
+    return ". It compiles in time with " + " ".join(f"--compile-flag={flag}" for flag in NO_CONSTANT_EVALUATION)

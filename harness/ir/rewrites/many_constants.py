@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from harness.core.config import NO_CONSTANT_EVALUATION
 from harness.core.target import Device
 from harness.ir import mlir
 from harness.ir.rewrites import Fault
@@ -15,12 +16,11 @@ from harness.ir.rewrites._in_place import VIEWS
 MENDS = Fault.REFUSAL
 MARKS = ("stablehlo.constant",)
 
-FLAGS = ("--iree-opt-const-eval=false", "--iree-opt-const-expr-hoisting=false")
 _MOST_VALUES = 100  # IREE takes about a fifth of a second for each
 
 
 def flags(module: Any, device: Device) -> tuple[str, ...]:
-    return FLAGS if _count(module) > _MOST_VALUES else ()
+    return NO_CONSTANT_EVALUATION if _count(module) > _MOST_VALUES else ()
 
 
 def _count(module: Any) -> int:

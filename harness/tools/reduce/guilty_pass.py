@@ -12,8 +12,6 @@ import numpy as np
 
 from harness.backends.iree import passes
 from harness.backends.iree.backend import Iree
-from harness.backends.iree.lowered.evaluation import evaluated
-from harness.backends.iree.lowered.machine import Undecided
 from harness.backends.iree.passes import Place
 from harness.backends.iree.rows import DEVICES
 from harness.core.errors import StageError, UsageError
@@ -21,6 +19,8 @@ from harness.core.outcome import Kind, Outcome, Stage, Verdict
 from harness.core.target import Target
 from harness.core.trial import Arrays, Trial
 from harness.ir import dialects, edits, mlir
+from harness.ir.lowered.evaluation import evaluated
+from harness.ir.lowered.machine import Undecided
 from harness.oracle.numerics import error_ratio, stated_allowance
 from harness.oracle.oracle import static_module
 from harness.run.engine import Engine

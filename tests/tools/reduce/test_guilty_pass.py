@@ -8,10 +8,10 @@ import pytest
 from jax import lax
 
 from harness import c64, case, u8
-from harness.backends.iree.lowered.evaluation import evaluated
-from harness.backends.iree.lowered.machine import Undecided
 from harness.backends.iree.passes import changes
 from harness.backends.process.child import Limits
+from harness.ir.lowered.evaluation import evaluated
+from harness.ir.lowered.machine import Undecided
 from harness.sources.declared import declared_subjects
 from harness.tools.reduce.guilty_pass import NOT_KNOWN, guilt
 

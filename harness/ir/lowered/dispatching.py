@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from harness.backends.iree.lowered.computing import constant, in_result_rank, part_of
-from harness.backends.iree.lowered.machine import (
+from harness.ir import mlir
+from harness.ir.lowered.computing import constant, in_result_rank, part_of
+from harness.ir.lowered.machine import (
     Machine,
     Undecided,
     dtype_of,
@@ -20,7 +21,6 @@ from harness.backends.iree.lowered.machine import (
     unwritten,
     within,
 )
-from harness.ir import mlir
 
 
 @runs("tensor.cast", "memref.cast", "memref.assume_alignment", "flow.tensor.tie_shape", "flow.tensor.clone")

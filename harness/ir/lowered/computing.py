@@ -8,8 +8,9 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from harness.backends.iree.lowered import arithmetic
-from harness.backends.iree.lowered.machine import (
+from harness.ir import mlir
+from harness.ir.lowered import arithmetic
+from harness.ir.lowered.machine import (
     Machine,
     Undecided,
     affine,
@@ -22,7 +23,6 @@ from harness.backends.iree.lowered.machine import (
     unwritten,
     within,
 )
-from harness.ir import mlir
 
 
 def _typed(operation: Any, value: Any) -> np.ndarray:

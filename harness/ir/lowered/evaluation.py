@@ -3,10 +3,10 @@
 import numpy as np
 from iree.compiler import ir
 
-from harness.backends.iree.lowered import dispatching  # noqa: F401  (it registers the ops, and those that compute)
-from harness.backends.iree.lowered.machine import Machine, Undecided, member, members
 from harness.core.errors import UsageError
 from harness.core.trial import Arrays
+from harness.ir.lowered import dispatching  # noqa: F401  (it registers the ops, and those that compute)
+from harness.ir.lowered.machine import Machine, Undecided, member, members
 
 
 def evaluated(text: str, inputs: Arrays) -> list[np.ndarray]:
