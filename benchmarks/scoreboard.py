@@ -99,7 +99,8 @@ def main() -> None:
         "compiled. Those in brackets only compiled. Skipped programs are left out, and an empty cell was not tried.\n"
     )
     print(
-        "Nothing here ran on a GPU: `vulkan` is Mesa's lavapipe. [Devices](devices.md#what-has-run-on-hardware) has "
+        "Nothing here ran on a GPU: `vulkan` is Mesa's lavapipe, and `cpu-aarch64` is emulated. "
+        "[Devices](devices.md#what-has-run-on-hardware) has "
         "the results from an NVIDIA H200. The StableHLO figures are for 2,238 of the 2,839 files in its `testdata` "
         "folder.\n"
     )
