@@ -22,7 +22,9 @@ def test_names_take_any_case_commas_and_cards():
     assert [Target(*each).name for each in chosen] == ["cpu", "cuda:1"]
 
 
-@pytest.mark.parametrize(("text", "message"), [("gpu", "Valid: cpu, cpu-sync, vmvx"), ("cuda:x", "a card"), ("", "''")])
+@pytest.mark.parametrize(
+    ("text", "message"), [("gpu", "Valid: cpu, cpu-sync, cpu-aarch64, vmvx"), ("cuda:x", "a card"), ("", "''")]
+)
 def test_bad_names(text, message):
     with pytest.raises(UsageError, match=message):
         parse_devices([text], BUILT_IN)

@@ -86,7 +86,7 @@ def test_which_files_are_searched_and_a_broken_one_stops_no_other(project):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--device", "tpu"], "Valid: cpu, cpu-sync, vmvx, vulkan, vulkan-baseline, cuda"),
+        (["--device", "tpu"], "Valid: cpu, cpu-sync, cpu-aarch64, vmvx, vulkan, vulkan-baseline, cuda"),
         (["--results", "cases/mine.py/out"], "cannot write to the results folder"),
         (["--known-issues", "missing.toml"], "cannot read"),
         (["--iree-compile", "nowhere"], "cannot find the executable"),
