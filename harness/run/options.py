@@ -36,7 +36,8 @@ RUN_OPTIONS: dict[str, dict[str, Any]] = {
     "device": {
         "action": "append",
         "metavar": "NAME",
-        "help": "cpu, cpu-sync, vmvx, vulkan, vulkan-baseline, cuda, hip, metal, xla, xla-cuda or interpreter; repeat "
+        "help": "cpu, cpu-sync, cpu-aarch64, vmvx, vulkan, vulkan-baseline, "
+        "cuda, hip, metal, xla, xla-cuda or interpreter; repeat "
         "it or use commas; cuda:1 picks a card. Default: every IREE device that is present, but for vulkan-baseline",
     },
     "config": {
