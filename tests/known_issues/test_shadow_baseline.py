@@ -40,7 +40,7 @@ def test_squash():
     squash(WAVE)
 
 def test_prints():
-    jax.jit(lambda x: jax.debug.print("{}", x) or x + 1)(WAVE)
+    jax.jit(lambda x: jax.pure_callback(np.negative, x, x) + 1)(WAVE)
 """
 SHADOW = ("tests", "--shadow", "--device=cpu", "-opythonpath=.")
 
@@ -136,7 +136,7 @@ def test_an_edited_program_is_known_only_while_its_workaround_still_mends_it(sui
 
 
 def test_a_program_that_can_no_longer_be_captured_is_red_until_that_is_accepted(suite):
-    edit(suite, "library.py", "    return lax.tanh(x)", '    jax.debug.print("{}", x)\n    return lax.tanh(x)')
+    edit(suite, "library.py", "    return lax.tanh(x)", "    return lax.tanh(jax.pure_callback(np.asarray, x, x))")
     run = suite.pytest(*SHADOW, "--update-known-issues")
     assert red(run) == ["test_squash"] and "can no longer be judged" in run.output
     assert suite.pytest(*SHADOW).status == 0 and len(rules_of(suite)) == 2

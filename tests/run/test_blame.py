@@ -27,9 +27,9 @@ def together(rows):
 def misjudged(x):
     return x * 2
 
-@case(f32["n,6,6,2"], f32["3,3,1,2"], dynamic={"n": [2]})
-def depthwise(x, k):
-    return lax.conv_general_dilated(x, k, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), 2)
+@case(f32["4"].between(1, 2), f32["4"])
+def unmended(x, y):
+    return lax.top_k(x**y > 1, 2)  # a rewrite applies to the power, and none to top_k of booleans
 """
 
 
@@ -59,8 +59,8 @@ def test_a_wrong_reference_is_not_laid_on_iree(run, results):
 
 
 def test_no_workaround_is_offered_that_was_not_seen_to_pass(results):
-    hints = " ".join(results["depthwise"]["hints"]).lower()
-    assert results["depthwise"]["stage"] == "compile" and "workaround" not in hints and "spatial" not in hints
+    hints = " ".join(results["unmended"]["hints"]).lower()
+    assert results["unmended"]["stage"] == "compile" and "workaround" not in hints
 
 
 def test_a_fault_in_a_rewrite_is_reported_as_ours(project):
