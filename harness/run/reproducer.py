@@ -17,7 +17,6 @@ from harness.run.engine import Engine
 from harness.run.workarounds import as_compiled, ready_to_store
 from harness.sources.subject import Subject
 from harness.store.failures import failure_files
-from harness.store.project import read_project
 from harness.store.provenance import versions
 
 
@@ -82,6 +81,8 @@ def _part_to_keep(engine: Engine, failure: Failure, known: bool) -> Trial:
 
 def target_here(engine: Engine, stored: Target, needs_device: bool) -> Target:
     """A failure's target on this machine, with the flags that it had then."""
+    from harness.store.project import read_project  # a bundle's host lacks what that imports
+
     if not needs_device:
         return replace(stored, absence="only the compile failed")
     if row := read_project(Path.cwd()).devices.get(stored.device.name):  # a folder names no command to be run
