@@ -100,7 +100,7 @@ class Iree(WorkerBackend["RuntimeService"]):
         return processors.on_processor(target, Processor(*processor), _needs_emulator(target))
 
     def foreignness(self, target: Target) -> str | None:
-        built = processors.architecture_of(self.flags(target, ""))
+        built = processors.architecture_of((*target.flags, *target.config.flags))  # a bundle's host has no compiler
         there = target.device.architecture or this_architecture()
         if built in ("", there):
             return None
