@@ -15,8 +15,8 @@ from harness import case, f32
 from harness.backends.devices import BUILT_IN
 from harness.core.target import Target
 from harness.core.timing import Stopwatch
+from harness.run.on_baseline import baseline_of
 from harness.sources.declared import declared_subjects
-from harness.tools.bench.measure import baseline_of
 
 PLUGIN = """
 import os, pathlib
