@@ -14,7 +14,7 @@ import pytest
 from harness import case, f32
 from harness.backends.devices import BUILT_IN
 from harness.core.target import Target
-from harness.core.timing import Stopwatch
+from harness.core.timing import TAIL_CALLS, TAIL_SECONDS, Stopwatch
 from harness.run.on_baseline import baseline_of
 from harness.sources.declared import declared_subjects
 
@@ -85,7 +85,7 @@ def test_xla_is_timed_apart_from_its_transfers_even_if_it_consumes_its_argument(
     (subject,) = declared_subjects("doubled", case(f32["64"])(jax.jit(lambda x: x + x, donate_argnums=0)))
     outcome = engine.judge(engine.trial(subject, target("xla")), target("xla"), Stopwatch(0.001))
     assert outcome.verdict == "pass", outcome.message
-    assert set(outcome.timings[0]) == {"run_seconds", "upload_seconds", "download_seconds"}
+    assert set(outcome.timings[0]) == {"run_seconds", TAIL_SECONDS, TAIL_CALLS, "upload_seconds", "download_seconds"}
 
 
 STUCK_IN_ITS_TURN = """
