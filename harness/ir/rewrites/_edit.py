@@ -13,6 +13,9 @@ Computation = Callable[..., Sequence[Tensor]]
 
 PRODUCTS = ("stablehlo.dot_general", "stablehlo.dot", "stablehlo.convolution", "stablehlo.dynamic_conv")
 
+CALLS = ("func.call", "stablehlo.composite")
+BRANCHES = ("stablehlo.case", "stablehlo.if")
+
 SCHEDULED = "harness.scheduled"  # marks a loop that `loop-state` is to leave alone
 
 _MENDED = "harness.mended"
@@ -101,6 +104,20 @@ def terminator(region: Any) -> Any:
 def is_only_carried(loop: Any, position: int) -> bool:
     """Whether a `while` hands that value on as it is."""
     return bool(terminator(loop.regions[1]).operands[position] == loop.regions[1].blocks[0].arguments[position])
+
+
+def handed_on_as(user: Any, position: int) -> list[Any]:
+    """What an operand may become as it is, by entering a loop or a function, or by leaving a function or a branch."""
+    if user.name == "stablehlo.while":
+        return [user.results[position], *(region.blocks[0].arguments[position] for region in user.regions)]
+    if name := mlir.callee(user):
+        return [function_body(user, name).blocks[0].arguments[position]]
+    if user.name == "func.return":
+        calls, name = find(user.parent.parent, CALLS), mlir.symbol_name(user.parent)
+        return [call.results[position] for call in calls if mlir.callee(call) == name]
+    if user.name == "stablehlo.return" and user.parent.name in BRANCHES:
+        return [user.parent.results[position]]
+    return []
 
 
 def while_loop(keep_going: Callable[..., Tensor], step: Computation, start: Sequence[Tensor]) -> list[Tensor]:

@@ -16,7 +16,7 @@ GUARDS = ("overlapping-update", "overwritten-argument", "shared-destination")  #
 
 BARRIERS = ("stablehlo.optimization_barrier", "util.optimization_barrier")
 READ_ONLY_A_SIZE = ("stablehlo.get_dimension_size", "tensor.dim")
-_FENCE = "harness.fence"
+_FENCE, _COPY = "harness.fence", "harness.copy"
 
 # Ops whose result may be their first operand's buffer, once the compiler has simplified them.
 VIEWS = {
@@ -58,9 +58,9 @@ def readers(value: Any) -> list[Any]:
     return [user for use in value.uses if (user := use.owner.operation).name not in READ_ONLY_A_SIZE]
 
 
-def copied(tensor: Tensor, hidden_true: Tensor | None = None) -> Tensor:
+def copied(tensor: Tensor) -> Tensor:
     """A copy that the compiler cannot remove, although it may fuse it with other ops."""
-    return _selected(tensor.signless(), if_true=True, hidden=hidden_true).convert(tensor.element)
+    return _selected(tensor.signless(), if_true=True).convert(tensor.element)
 
 
 def fenced(tensor: Tensor) -> Tensor:
@@ -69,10 +69,29 @@ def fenced(tensor: Tensor) -> Tensor:
     A barrier alone may hand on its operand's buffer, even if that is overwritten afterwards.
     """
     # The other way round than in `copied`, so that the compiler cannot take the two for one.
-    copy = _selected(tensor.signless(), if_true=False)
+    return behind_a_fence(_selected(tensor.signless(), if_true=False)).convert(tensor.element)
+
+
+def behind_a_fence(copy: Tensor) -> Tensor:
+    """For a signless copy that nothing else reads."""
     name = BARRIERS[0] if copy.is_static else BARRIERS[1]
     barrier = ir.Operation.create(name, [copy.value.type], [copy.value], {_FENCE: ir.UnitAttr.get()})
-    return with_sizes(Tensor(barrier.result), dynamic_sizes(copy)).convert(tensor.element)
+    return with_sizes(Tensor(barrier.result), dynamic_sizes(copy))
+
+
+def hold(operation: Any, result: Any) -> None:
+    """IREE's own barrier stays even if nothing reads it, as nothing may read a loop's counter."""
+    uses, tensor = [(use.owner, use.operand_number) for use in result.uses], Tensor(result)
+    with ir.InsertionPoint.after(operation):
+        plain = tensor.signless()
+        barrier = ir.Operation.create(BARRIERS[1], [plain.value.type], [plain.value])
+        held = with_sizes(Tensor(barrier.result), dynamic_sizes(plain)).convert(tensor.element)
+    for user, number in uses:
+        user.operands[number] = held.value
+
+
+def is_a_copy(operation: Any) -> bool:
+    return _COPY in operation.attributes
 
 
 def is_a_fence(operation: Any) -> bool:
@@ -97,13 +116,10 @@ def hidden_truth(truth: bool) -> Tensor:
     return Tensor(barrier.results[0])
 
 
-def _selected(tensor: Tensor, if_true: bool, hidden: Tensor | None = None) -> Tensor:
+def _selected(tensor: Tensor, if_true: bool) -> Tensor:
     """A `select` that takes the tensor, on a hidden condition."""
-    hidden = hidden or hidden_truth(if_true)
-    # A constant would not do for the other choice: the select would vanish if the tensor were that constant too.
-    if isinstance(tensor.element, ir.ComplexType):
-        part = hidden.convert(tensor.element.element_type)
-        other = part.apply(stablehlo.complex, part)
-    else:
-        other = hidden.convert(tensor.element)
-    return tensor.lift(hidden).where(*((tensor, other) if if_true else (other, tensor)))
+    # The select would vanish if its choices could be equal. If copies shared a choice, O2 would move them together.
+    other = ~tensor if isinstance(tensor.element, ir.IntegerType) else -tensor
+    copy = tensor.lift(hidden_truth(if_true)).where(*((tensor, other) if if_true else (other, tensor)))
+    mlir.defining_op(copy.value).attributes[_COPY] = ir.UnitAttr.get()
+    return copy

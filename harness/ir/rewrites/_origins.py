@@ -9,8 +9,6 @@ from harness.ir import mlir
 from harness.ir.rewrites import _edit
 from harness.ir.rewrites._in_place import BARRIERS, READ_ONLY_A_SIZE, SLICES, VIEWS, Write, is_a_fence
 
-_BRANCHES = ("stablehlo.case", "stablehlo.if")
-
 
 class _Sources(NamedTuple):
     """Within one function: its arguments, the state that it loads, the values that a loop changes, and fences."""
@@ -25,7 +23,7 @@ class Origins:
     def __init__(self, module: Any) -> None:
         self._functions = mlir.functions(module)
         self._calls: dict[str, list[Any]] = {}
-        for call in _edit.find(module, ("func.call", "stablehlo.composite")):
+        for call in _edit.find(module, _edit.CALLS):
             self._calls.setdefault(mlir.callee(call), []).append(call)
         self._found: dict[Any, _Sources] = {}
 
@@ -121,7 +119,7 @@ class Origins:
             return _unchanged_by(maker, position)
         if name := mlir.callee(maker):
             return [_edit.terminator(self._functions[name].regions[0]).operands[position], *maker.operands]
-        if maker.name in _BRANCHES:
+        if maker.name in _edit.BRANCHES:
             return [_edit.terminator(region).operands[position] for region in maker.regions]
         return [*maker.operands, *(each for inner in _edit.inside(maker) for each in inner.operands)]
 
@@ -133,7 +131,7 @@ class Origins:
                 frozenset().union(*(given[each].possible if each in given else [each] for each in found[0].possible)),
                 frozenset().union(*(given[each].sure if each in given else [each] for each in found[0].sure)),
             )
-        is_a_choice = maker is not None and maker.name in _BRANCHES
+        is_a_choice = maker is not None and maker.name in _edit.BRANCHES
         sure = [each.sure for each in found]
         return _Sources(
             frozenset().union(*(each.possible for each in found)),

@@ -14,7 +14,7 @@ from typing import Any
 from jax.extend.mlir import ir
 
 from harness.ir.rewrites import Fault, _edit
-from harness.ir.rewrites._in_place import BARRIERS, fenced
+from harness.ir.rewrites._in_place import fenced, hold
 from harness.ir.rewrites._linalg import dynamic_sizes, with_sizes
 from harness.ir.rewrites._tensor import Tensor
 
@@ -32,7 +32,7 @@ def rewrite(module: Any) -> bool:
         with operation.location:
             handed_on = _handed_on(operation)
             for result in handed_on if len(handed_on) > 1 else ():
-                _hold(operation, result)
+                hold(operation, result)
             for position in dynamic:
                 if operation.name == "stablehlo.while":
                     _guard_carried(operation, position, is_from_jax)
@@ -53,17 +53,6 @@ def _handed_on(operation: Any) -> list[Any]:
     is_loop = operation.name == "stablehlo.while"
     made = [each for at, each in enumerate(operation.results) if not (is_loop and _edit.is_only_carried(operation, at))]
     return [each for each in made if isinstance(each.type, ir.RankedTensorType)]
-
-
-def _hold(operation: Any, result: Any) -> None:
-    """IREE's own barrier stays even if nothing reads it, as nothing may read a loop's counter."""
-    uses, tensor = [(use.owner, use.operand_number) for use in result.uses], Tensor(result)
-    with ir.InsertionPoint.after(operation):
-        plain = tensor.signless()
-        barrier = ir.Operation.create(BARRIERS[1], [plain.value.type], [plain.value])
-        held = with_sizes(Tensor(barrier.result), dynamic_sizes(plain)).convert(tensor.element)
-    for user, number in uses:
-        user.operands[number] = held.value
 
 
 def _guard_carried(loop: Any, position: int, keeps_its_sizes: bool) -> None:

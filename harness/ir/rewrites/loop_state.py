@@ -1,21 +1,25 @@
 """IREE crashes on a loop from whose results it has dropped some state, and cannot schedule work around some loops.
 
 It drops state that only the condition reads, or whose next value is a constant or another's, and then looks it up among
-the results. `gmres` and Diffrax meet that. It also puts the work on both sides of a loop into one submission, which
-would have to wait for itself, as in HMC.
+the results. `gmres` and Diffrax meet that. It miscounts likewise if a loop starts from the state of one around it, as
+in `odeint`. It also puts the work on both sides of a loop into one submission, which would have to wait for itself, as
+in HMC. And it gives up on tracing what waits for what through nested loops, as in NUTS.
 
 Each result that the condition reads is given to a barrier that nothing reads. IREE keeps that barrier, and so the
-result, and moves no work across it. Next values are copied in a way that it cannot see through. The loops of other
-rewrites need neither, and so stay plain StableHLO.
+result, and moves no work across it. Next values pass a `select` against the last ones, which it cannot see through. In
+a loop with control flow inside they then pass a barrier, after which nothing is left to wait for. An inner loop starts
+from copies. The loops of other rewrites need none of this, and so stay plain StableHLO.
 """
 
-from typing import Any
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from jax.extend.mlir import ir
 
 from harness.ir import mlir
 from harness.ir.rewrites import Fault, _edit
-from harness.ir.rewrites._in_place import BARRIERS, copied, hidden_truth
+from harness.ir.rewrites._in_place import BARRIERS, VIEWS, behind_a_fence, copied, hidden_truth, hold
 from harness.ir.rewrites._origins import Origins
 from harness.ir.rewrites._ranges import known_value
 from harness.ir.rewrites._tensor import Tensor
@@ -23,48 +27,105 @@ from harness.ir.rewrites._tensor import Tensor
 MENDS = Fault.REFUSAL
 MARKS = ("stablehlo.while",)
 
+_MOST_FENCED_ELEMENTS = 1024  # a copy of larger state would cost time in every turn
+
+
+class _Plan(NamedTuple):
+    """Positions in a loop's state."""
+
+    held: list[int]
+    hidden: list[int]
+    restarted: list[int]
+
 
 def rewrite(module: Any) -> bool:
-    origins = Origins(module)
-    loops = [loop for loop in _edit.find(module, MARKS) if _edit.SCHEDULED not in loop.attributes]
-    plans = [(loop, _to_hold(loop, origins), _to_copy(loop, origins)) for loop in loops]
-    for loop, held, hidden in (plan for plan in plans if plan[1] or plan[2]):
-        loop.attributes[_edit.SCHEDULED] = ir.UnitAttr.get()
-        with loop.location:
-            _copy_next_values(loop, hidden)
-            with ir.InsertionPoint.after(loop):
-                for result in (Tensor(loop.results[position]).signless().value for position in held):
-                    ir.Operation.create(BARRIERS[1], [result.type], [result])
-    return any(held or hidden for _, held, hidden in plans)
+    origins, loops = Origins(module), _edit.find(module, MARKS)
+    inner = {each for loop in loops for each in _control_flow_in(loop)}
+    plans = {
+        loop: _Plan(_to_hold(loop, origins), _to_hide(loop, origins), _to_restart(loop) if loop in inner else [])
+        for loop in loops
+        if _edit.SCHEDULED not in loop.attributes
+    }
+    for loop, plan in plans.items():
+        if any(plan):
+            with loop.location:
+                _carry_out(loop, plan)
+    return any(map(any, plans.values()))
+
+
+def _carry_out(loop: Any, plan: _Plan) -> None:
+    loop.attributes[_edit.SCHEDULED] = ir.UnitAttr.get()
+    with ir.InsertionPoint(loop):
+        for position in plan.restarted:
+            loop.operands[position] = copied(Tensor(loop.operands[position])).value
+    is_fenced = any(_control_flow_in(loop))
+    if plan.hidden:
+        _hide_next_values(loop, plan.hidden, is_fenced)
+    # Results may share one buffer, which IREE would free after the last use of any that passed a barrier.
+    for position in _changed(loop) if plan.hidden and is_fenced else ():
+        hold(loop, loop.results[position])
+    with ir.InsertionPoint.after(loop):
+        for result in (Tensor(loop.results[position]).signless().value for position in plan.held):
+            ir.Operation.create(BARRIERS[1], [result.type], [result])
 
 
 def _to_hold(loop: Any, origins: Origins) -> list[int]:
     return _deciding(loop) if _may_drop_state(loop, origins) or _starts_from_work(loop) else []
 
 
-def _to_copy(loop: Any, origins: Origins) -> list[int]:
+def _to_hide(loop: Any, origins: Origins) -> list[int]:
     if _is_counted(loop):
         return []
     following, changed = list(_edit.terminator(loop.regions[1]).operands), _changed(loop)
-    last = {loop.regions[1].blocks[0].arguments[at] for at in changed}
+    last = loop.regions[1].blocks[0].arguments
 
-    def may_vanish(value: Any) -> bool:
+    def may_vanish(at: int) -> bool:
         """IREE may find a flag or a code to be constant, once it has inlined the calls and folded their ops."""
+        value = following[at]
         is_a_flag = isinstance(value.type.element_type, ir.IntegerType) and value.type.rank == 0
-        return is_a_flag or following.count(value) > 1 or last.isdisjoint(origins.of(value))
+        is_new = origins.of(value).isdisjoint(last[each] for each in changed) or not any(last[at].uses)
+        return (is_a_flag or is_new or following.count(value) > 1) and not _is_a_counter(loop, at)
 
+    most = _MOST_FENCED_ELEMENTS if any(_control_flow_in(loop)) else 0
     static = [at for at in changed if following[at].type.has_static_shape]
-    return [at for at in static if may_vanish(following[at]) and not _is_a_counter(loop, at)]
+    return [at for at in static if 0 < math.prod(following[at].type.shape) <= most or may_vanish(at)]
 
 
-def _copy_next_values(loop: Any, positions: list[int]) -> None:
-    """IREE ends a submission at each barrier, so those that hide the copies stand together at the start."""
-    end = _edit.terminator(loop.regions[1])
-    with ir.InsertionPoint.at_block_begin(loop.regions[1].blocks[0]):
-        conditions = [hidden_truth(True) for _ in positions]
+def _to_restart(loop: Any) -> list[int]:
+    """Of an inner loop: the state whose size IREE may not know, because it starts as a value that was handed on."""
+
+    def is_handed_on(value: Any) -> bool:
+        maker = mlir.defining_op(value)
+        if maker is not None and maker.name in VIEWS:
+            return is_handed_on(maker.operands[0])
+        return maker is None or maker.name in (*mlir.CONTROL_FLOW, *_edit.CALLS)
+
+    static = [] if _is_counted(loop) else [at for at in _changed(loop) if loop.operands[at].type.has_static_shape]
+    return [at for at in static if is_handed_on(loop.operands[at])]
+
+
+def _hide_next_values(loop: Any, positions: list[int], is_fenced: bool) -> None:
+    """IREE ends a submission at each barrier, so one stands at the start, and the others together at the end."""
+    body, end = loop.regions[1].blocks[0], _edit.terminator(loop.regions[1])
+    with ir.InsertionPoint.at_block_begin(body):
+        always = hidden_truth(True)
     with ir.InsertionPoint(end):
-        for position, condition in zip(positions, conditions, strict=True):
-            end.operands[position] = copied(Tensor(end.operands[position]), condition).value
+        values = {at: Tensor(end.operands[at]) for at in positions}
+        copies = {
+            at: value.signless().lift(always).where(value.signless(), Tensor(body.arguments[at]).signless())
+            for at, value in values.items()
+        }
+        for at, copy in copies.items():
+            end.operands[at] = (behind_a_fence(copy) if is_fenced else copy).convert(values[at].element).value
+
+
+def _control_flow_in(outer: Any) -> Iterator[Any]:
+    """In the functions that it calls too."""
+    for operation in _edit.inside(outer):
+        if operation.name in mlir.CONTROL_FLOW:
+            yield operation
+        elif mlir.callee(operation):
+            yield from _control_flow_in(_edit.callee(operation).owner.operation)
 
 
 def _is_counted(loop: Any) -> bool:

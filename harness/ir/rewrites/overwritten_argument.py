@@ -62,17 +62,9 @@ def _aliases(user: Any, position: int) -> list[Any]:
         return [] if known_value(user.operands[1 - position]) is None else [user.result]
     if _in_place.is_a_fence(user):
         return []
-    if user.name in (*_in_place.BARRIERS, "stablehlo.while"):
-        return [user.results[position], *(region.blocks[0].arguments[position] for region in user.regions)]
-    if user.name == "func.call":
-        return [_edit.callee(user).blocks[0].arguments[position]]
-    if user.name == "func.return":
-        module, name = user.parent.parent, mlir.symbol_name(user.parent)
-        calls = _edit.find(module, ["func.call"])
-        return [call.results[position] for call in calls if mlir.callee(call) == name]
-    if user.name == "stablehlo.return" and user.parent.name in ("stablehlo.case", "stablehlo.if"):
-        return [user.parent.results[position]]
-    return []
+    if user.name in _in_place.BARRIERS:
+        return [user.results[position]]
+    return _edit.handed_on_as(user, position)
 
 
 def _copy(argument: Any) -> None:
