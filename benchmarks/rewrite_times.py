@@ -59,6 +59,10 @@ def _max_pool_gradient(x: jax.Array) -> jax.Array:
     return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME").sum())(x)
 
 
+def _moving_sum(x: jax.Array) -> jax.Array:
+    return lax.reduce_window(x, 0.0, lax.add, (3, 1), (1, 1), "SAME")
+
+
 def _halved_until_small(x: jax.Array) -> jax.Array:
     start = (jnp.array(True), x)
     return lax.while_loop(lambda state: state[0], lambda state: (state[1].max() > 0.02, state[1] / 2), start)[1]
@@ -205,6 +209,20 @@ EXAMPLES = [
         lambda x: x * sum(c * c for c in map(jnp.cos, np.arange(120, dtype=np.float32))),
         lambda n: [normal(n)],
         (2**17, 2**20),
+    ),
+    Example(
+        "constant-terms",
+        "gradient of a normal log density of n samples",
+        jax.grad(lambda scale, x: jax.scipy.stats.norm.logpdf(x, 0, scale).sum()),
+        lambda n: [np.array(2, np.float32), normal(n)],
+        (2**17, 2**20),
+    ),
+    Example(
+        "shared-window-start",
+        "a moving sum of n×384, and four more in a loop",
+        lambda x: lax.fori_loop(0, 4, lambda _, y: _moving_sum(y), _moving_sum(x)),
+        lambda n: [normal(n, 384)],
+        (512, 4096),
     ),
     Example("other-platforms", "Cholesky, n×n", _exported_cholesky, definite, (64, 256), platform="cpu"),
     Example(

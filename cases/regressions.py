@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.ode import odeint
 
 from harness import bool_, c64, case, f16, f32, i32, u8, u32
 
@@ -181,6 +182,24 @@ def halvings_counted_for_a_dynamic_batch(x):
 @case(f32["n,4"], dynamic={"n": [3]}, devices="cpu")
 def gradient_of_maxima_in_a_dynamic_batch(x):
     return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 2), (1, 1), "VALID").sum())(x)
+
+
+@case(f32[""].between(1, 2), f32["100"], devices="cpu")
+def gradient_of_a_normal_log_density(scale, samples):
+    return jax.grad(lambda scale: jax.scipy.stats.norm.logpdf(samples, 0, scale).sum())(scale)
+
+
+@case(f32["5"].between(1, 2), devices="cpu")
+def moving_sum_before_and_inside_a_loop(x):
+    def moving_sum(x):
+        return lax.reduce_window(x, 0.0, lax.add, (3,), (1,), "SAME")
+
+    return lax.fori_loop(0, 2, lambda _, x: moving_sum(x), moving_sum(x))
+
+
+@case(f32["2"].between(1, 2), devices="cpu")
+def decay_solved_by_odeint(start):
+    return odeint(lambda y, _: -y, start, jnp.arange(3.0), rtol=1e-3, atol=1e-3)
 
 
 # These fail only from O2 on.

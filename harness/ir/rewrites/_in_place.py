@@ -79,15 +79,16 @@ def behind_a_fence(copy: Tensor) -> Tensor:
     return with_sizes(Tensor(barrier.result), dynamic_sizes(copy))
 
 
-def hold(operation: Any, result: Any) -> None:
-    """IREE's own barrier stays even if nothing reads it, as nothing may read a loop's counter."""
-    uses, tensor = [(use.owner, use.operand_number) for use in result.uses], Tensor(result)
-    with ir.InsertionPoint.after(operation):
-        plain = tensor.signless()
-        barrier = ir.Operation.create(BARRIERS[1], [plain.value.type], [plain.value])
-        held = with_sizes(Tensor(barrier.result), dynamic_sizes(plain)).convert(tensor.element)
-    for user, number in uses:
-        user.operands[number] = held.value
+def hidden(tensor: Tensor) -> Tensor:
+    """Behind IREE's own barrier, which stays even if nothing reads it, and which it never takes for another."""
+    plain = tensor.signless()
+    barrier = ir.Operation.create(BARRIERS[1], [plain.value.type], [plain.value])
+    return with_sizes(Tensor(barrier.result), dynamic_sizes(plain)).convert(tensor.element)
+
+
+def hold(result: Any) -> None:
+    """Puts that barrier between a result and its readers."""
+    mlir.interpose(result, lambda value: hidden(Tensor(value)).value)
 
 
 def is_a_copy(operation: Any) -> bool:

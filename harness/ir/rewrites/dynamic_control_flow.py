@@ -32,7 +32,7 @@ def rewrite(module: Any) -> bool:
         with operation.location:
             handed_on = _handed_on(operation)
             for result in handed_on if len(handed_on) > 1 else ():
-                hold(operation, result)
+                hold(result)
             for position in dynamic:
                 if operation.name == "stablehlo.while":
                     _guard_carried(operation, position, is_from_jax)

@@ -19,7 +19,7 @@ from jax.extend.mlir import ir
 
 from harness.ir import mlir
 from harness.ir.rewrites import Fault, _edit
-from harness.ir.rewrites._in_place import BARRIERS, VIEWS, behind_a_fence, copied, hidden_truth, hold
+from harness.ir.rewrites._in_place import VIEWS, behind_a_fence, copied, hidden, hidden_truth, hold
 from harness.ir.rewrites._origins import Origins
 from harness.ir.rewrites._ranges import known_value
 from harness.ir.rewrites._tensor import Tensor
@@ -63,10 +63,10 @@ def _carry_out(loop: Any, plan: _Plan) -> None:
         _hide_next_values(loop, plan.hidden, is_fenced)
     # Results may share one buffer, which IREE would free after the last use of any that passed a barrier.
     for position in _changed(loop) if plan.hidden and is_fenced else ():
-        hold(loop, loop.results[position])
+        hold(loop.results[position])
     with ir.InsertionPoint.after(loop):
-        for result in (Tensor(loop.results[position]).signless().value for position in plan.held):
-            ir.Operation.create(BARRIERS[1], [result.type], [result])
+        for position in plan.held:
+            hidden(Tensor(loop.results[position]))
 
 
 def _to_hold(loop: Any, origins: Origins) -> list[int]:

@@ -109,6 +109,14 @@ _OPS = {
     "many_constants": Op(
         "(lambda z: z + sum(c * c - c for c in map(jnp.cos, np.zeros(110, z.dtype))))({a})", "f", rounds=True
     ),
+    "constant_sum": Op("{a} + jnp.exp(jnp.full((*{a}.shape, 40), -4, {a}.dtype)).sum(-1)", "f", rounds=True),
+    "mean_of_a_window": Op(
+        f"{{a}} / lax.reduce_window(jnp.ones_like({{a}}) / 2, {_ZERO}, lax.add, (3,) {_ON_AXIS_0}, (1,) {_EVERY_AXIS}, "
+        "'SAME')",
+        "f",
+        1,
+        rounds=True,
+    ),
     "gram": Op("jnp.einsum('i...,i...->...', {a}, {b})", _NUMBERS, 1, rounds=True),
     "outer": Op("jnp.einsum('i...,j...->ij', {a}, {b})", _NUMBERS, 1, rounds=True),
     "power": Op("lax.pow({a}, jnp.round({b}))", "f", rounds=True, jumps=True),
@@ -145,6 +153,9 @@ _CONTROL_FLOW = {
     "({i}[0] > 1, 0, {a}))[2]",
     "nested": "lax.while_loop(lambda s: s[0] < 4, lambda s: (2 * s[0], "
     "lax.cond(s[0] > 1, lambda c: {step}, lambda c: c, s[2]), s[1]), (1, {a}, {b}))[1]",
+    "again": "(lambda f: lax.fori_loop(0, 2, lambda _, c: f(c), f({a})))(lambda c: {step})",
+    "inner": "lax.fori_loop(0, 2, lambda k, s: lax.while_loop(lambda s: s[0] < 2 * k + 1, "
+    "lambda s: (2 * s[0] + 1, s[2], (lambda c: {step})(s[1])), s), (0, {a}, {b}))[1]",
     "scan": "lax.scan(lambda c, _: ({step}, c), {a}, length=3)[1][2]",
     "swap": "lax.fori_loop(0, 3, lambda _, s: (s[1], (lambda c: {step})(s[0])), ({a}, {b}))[1]",
     "cond": "lax.cond({i}[0] > 3, lambda c: {step}, lambda c: c, {a})",
