@@ -63,11 +63,6 @@ class Target:
         return self.device.emulated
 
     @property
-    def is_for_own_cpu(self) -> bool:
-        """Whether the device's flags leave the CPU to be found out."""
-        return any(flag.endswith("=host") for flag in self.device.flags)
-
-    @property
     def flags(self) -> tuple[str, ...]:
         return tuple(flag.replace("{chip}", self.chip or self.device.default_chip) for flag in self.device.flags)
 

@@ -11,6 +11,7 @@ from harness.backends.base import CrossCompiles, HasCompiler
 from harness.backends.cache import Cache, content_key
 from harness.backends.devices import BUILT_IN
 from harness.core.config import DEFAULT_CONFIG, Config, parse_configs
+from harness.core.cpu_flags import names_the_host
 from harness.core.errors import UsageError
 from harness.core.extensions import Group, described, installed
 from harness.core.machine import default_cache_folder, describe_machine, usable_cores
@@ -120,7 +121,7 @@ class Setup:
             raise UsageError(f"no device is present, not even {absent[0].device_name}: {absent[0].absence}")
         chosen = [each for each in probed if named or each.present]
         if self.compile_only:
-            for each in (each for each in absent if each.device.runner and each.is_for_own_cpu):
+            for each in (each for each in absent if each.device.runner and names_the_host(each.device.flags)):
                 raise UsageError(
                     f"cannot ask {each.device_name} what CPU to compile for: {each.absence}. "
                     "Connect it, or state its triple and CPU in its flags"

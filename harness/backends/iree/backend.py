@@ -12,7 +12,6 @@ from harness.backends.in_worker import PROBE_LIMITS, WorkerBackend
 from harness.backends.iree import emulator, processors, profile, recording
 from harness.backends.iree.causes import plain_cause, where_it_stops
 from harness.backends.iree.compiler import KEEP_F64, PHASES, Compiler
-from harness.backends.iree.cpus import CPU_FLAG
 from harness.backends.iree.devices import with_known_chip, with_vulkan_chip
 from harness.backends.iree.identity import fingerprint
 from harness.backends.iree.rows import runtime_flags
@@ -21,6 +20,7 @@ from harness.backends.process.child import Limits
 from harness.backends.process.transport import Transport
 from harness.core.artifact import Artifact, Profile
 from harness.core.config import Config
+from harness.core.cpu_flags import CPU_FLAG, architecture_of, value_of
 from harness.core.errors import StageError, UsageError
 from harness.core.failure import Blamed, Failure
 from harness.core.machine import Processor, this_architecture
@@ -100,7 +100,7 @@ class Iree(WorkerBackend["RuntimeService"]):
         return processors.on_processor(target, Processor(*processor), _needs_emulator(target))
 
     def foreignness(self, target: Target) -> str | None:
-        built = processors.architecture_of((*target.flags, *target.config.flags))  # a bundle's host has no compiler
+        built = architecture_of((*target.flags, *target.config.flags))  # a bundle's host has no compiler
         there = target.device.architecture or this_architecture()
         if built in ("", there):
             return None
@@ -110,7 +110,7 @@ class Iree(WorkerBackend["RuntimeService"]):
     def transport(self, target: Target) -> Transport:
         if not _needs_emulator(target):
             return super().transport(target)
-        return self.through(*emulator.command(processors.value_of(CPU_FLAG, self.flags(target, ""))), shares_disk=True)
+        return self.through(*emulator.command(value_of(CPU_FLAG, self.flags(target, ""))), shares_disk=True)
 
     def load(self, artifact: Artifact, target: Target, limits: Limits, parameters: ParameterValues) -> Instance:
         """The runtime maps a file of weights itself, as it will where they are shipped."""

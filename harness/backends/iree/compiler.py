@@ -15,6 +15,7 @@ from harness.backends.iree.tools import find_executable, stock_tool
 from harness.backends.process.child import Limits, run_tool
 from harness.core.artifact import Artifact
 from harness.core.config import overridden
+from harness.core.cpu_flags import names_the_host
 from harness.core.errors import StageError, UsageError
 from harness.core.large_constants import write_module
 from harness.core.machine import host_cpu
@@ -129,7 +130,7 @@ class Compiler:
     def identity(self, module: str, target: Target) -> str:
         """Equal for two targets that give the same artifact for a module, as cpu and cpu-sync do."""
         flags = self.flags(target, module)
-        host = host_cpu() if any(flag.endswith("=host") for flag in flags) else ""
+        host = host_cpu() if names_the_host(flags) else ""
         return content_key(self._identified(target)[1], flags, host)
 
     @property

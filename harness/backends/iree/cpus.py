@@ -1,11 +1,9 @@
 """The CPU that a binary is for. Code for `host` crashes on an older CPU, so what is shipped names its own."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-CPU_FLAG, FEATURES_FLAG = "--iree-llvmcpu-target-cpu", "--iree-llvmcpu-target-cpu-features"
-TRIPLE_FLAG = "--iree-llvmcpu-target-triple"
+from harness.core.cpu_flags import CPU_FLAG, FEATURES_FLAG, TRIPLE_FLAG
 
 # A binary holds its target for the error that it raises when no device suits it.
 _TARGET = re.compile(rb'#hal\.executable\.target<"llvm-cpu", [ -~]*?target_triple = "[^"]*"')
@@ -13,7 +11,7 @@ _SETTING = re.compile(r'(\w+) = "([^"]*)"')
 
 # The instructions that a compiler may emit for arithmetic, by LLVM's name and by Linux's.
 _SAME_NAMES = "ssse3 sse4a avx avx2 fma fma4 xop f16c bmi2 movbe popcnt adx gfni avx512f avx512cd avx512vl avx512dq"
-_LINUX_NAMES = {
+LINUX_NAMES = {
     **{name: name for name in f"{_SAME_NAMES} avx512bw avx512ifma avx512vbmi i8mm bf16 sve sve2 sme".split()},
     **{f"avx512{name}": f"avx512_{name}" for name in ("vbmi2", "vnni", "bitalg", "vpopcntdq", "bf16", "fp16")},
     **{f"amx-{name}": f"amx_{name}" for name in ("tile", "int8", "bf16")},
@@ -35,7 +33,7 @@ class Cpu:
     @property
     def needs(self) -> list[str]:
         """What /proc/cpuinfo must list."""
-        return [_LINUX_NAMES[name] for name in self.enabled if name in _LINUX_NAMES]
+        return [LINUX_NAMES[name] for name in self.enabled if name in LINUX_NAMES]
 
 
 def cpu_of(binary: bytes) -> Cpu | None:
@@ -45,10 +43,6 @@ def cpu_of(binary: bytes) -> Cpu | None:
     settings = dict(_SETTING.findall(found[0].decode()))
     last_word = {each[1:]: each for each in settings.get("cpu_features", "").split(",") if each}
     return Cpu(settings.get("cpu") or "generic", settings["target_triple"], tuple(last_word.values()))
-
-
-def names_the_host(flags: Sequence[str]) -> bool:
-    return any(flag in (f"{CPU_FLAG}=host", f"{FEATURES_FLAG}=host") for flag in flags)
 
 
 def stating_flags(cpu: Cpu) -> tuple[str, ...]:

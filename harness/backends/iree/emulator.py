@@ -99,7 +99,7 @@ def install(tell: Callable[[str], None]) -> None:
 
 def _unpack_python(scratch: Path, root: Path) -> None:
     """apt uses this machine's sources and keys, with lists of its own, and installs nothing."""
-    for folder in ("lists/partial", "archives/partial", "none"):
+    for folder in ("lists/partial", "archives/partial"):
         (scratch / folder).mkdir(parents=True)
     (scratch / "status").touch()
     # The system's hooks would clean its own cache, so they are cleared in a file that is read after them.

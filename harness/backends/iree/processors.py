@@ -4,12 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness.backends.iree.cpus import CPU_FLAG, FEATURES_FLAG, TRIPLE_FLAG
+from harness.backends.iree.cpus import LINUX_NAMES
 from harness.core.config import overridden
-from harness.core.machine import Processor, architecture_named
+from harness.core.cpu_flags import CPU_FLAG, FEATURES_FLAG, HOST_FLAGS, TRIPLE_FLAG, is_for_a_cpu, value_of
+from harness.core.machine import Processor
 from harness.core.target import Target
-
-_ASK = "host"
 
 # By the part number in ARM's own identity register. LLVM takes a later core to have SVE, which a vendor may leave out,
 # so that is compiled for as a generic one with the features that the kernel grants.
@@ -27,34 +26,14 @@ _ARM_CORES = {
     0xD41: "cortex-a78",
     0xD44: "cortex-x1",
 }
-# Linux's name for each feature, and LLVM's.
-_ARM_FEATURES = {"asimdhp": "fullfp16", "asimddp": "dotprod", "asimdfhm": "fp16fml", "i8mm": "i8mm", "bf16": "bf16"}
-_X86_FEATURES = {
-    "avx512_vnni": "avx512vnni",
-    "avx512_bf16": "avx512bf16",
-    "avx512_fp16": "avx512fp16",
-    "avx512vbmi": "avx512vbmi",
-    "avx_vnni": "avxvnni",
-}
+# What the name of a core or a level does not imply, as LLVM calls it.
+_ARM_FEATURES = ("fullfp16", "dotprod", "fp16fml", "i8mm", "bf16")
+_X86_FEATURES = ("avx512vnni", "avx512bf16", "avx512fp16", "avx512vbmi", "avxvnni")
 _X86_LEVELS = {  # what each needs beyond the one before
     "x86-64-v2": "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3",
     "x86-64-v3": "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
-
-
-def value_of(name: str, flags: Sequence[str]) -> str:
-    """Empty if the flag is not given."""
-    return next((flag.partition("=")[2] for flag in reversed(flags) if flag.partition("=")[0] == name), "")
-
-
-def is_for_a_cpu(flags: Sequence[str]) -> bool:
-    return any(flag.endswith("=llvm-cpu") for flag in flags)
-
-
-def architecture_of(flags: Sequence[str]) -> str:
-    """Empty if they leave it to the machine that compiles."""
-    return architecture_named(value_of(TRIPLE_FLAG, flags).partition("-")[0]) if is_for_a_cpu(flags) else ""
 
 
 def other_release(runtime: str, compiler: str) -> str | None:
@@ -78,7 +57,7 @@ def on_processor(target: Target, processor: Processor, has_our_emulator: bool) -
     if not is_for_a_cpu(device.flags):
         return replace(target, device=device)
     is_native = not (device.runner or has_our_emulator)
-    flags = overridden(device.flags, [f"{CPU_FLAG}={_ASK}"] * is_native)
+    flags = overridden(device.flags, HOST_FLAGS[:1] * is_native)
     try:
         flags = _flags_for(processor, flags)
     except LookupError as error:
@@ -91,7 +70,7 @@ def on_processor(target: Target, processor: Processor, has_our_emulator: bool) -
 def _flags_for(processor: Processor, flags: Sequence[str]) -> tuple[str, ...]:
     """With its triple, and with its own CPU in place of `host`."""
     triple = [f"{TRIPLE_FLAG}={processor.architecture}-linux-gnu"] * (not value_of(TRIPLE_FLAG, flags))
-    stated = [flag for flag in flags if flag not in (f"{CPU_FLAG}={_ASK}", f"{FEATURES_FLAG}={_ASK}")]
+    stated = [flag for flag in flags if flag not in HOST_FLAGS]
     if len(stated) == len(flags):
         return (*flags, *triple)
     name, features = _llvm_names(processor)
@@ -100,8 +79,8 @@ def _flags_for(processor: Processor, flags: Sequence[str]) -> tuple[str, ...]:
 
 
 def _llvm_names(processor: Processor) -> tuple[str, list[str]]:
-    def among(table: dict[str, str]) -> list[str]:
-        return [f"+{llvm}" for linux, llvm in table.items() if linux in processor.features]
+    def among(names: Sequence[str]) -> list[str]:
+        return [f"+{name}" for name in names if LINUX_NAMES[name] in processor.features]
 
     if processor.architecture == "aarch64":
         # Where cores differ, a thread may move between them, and the features are those that all have.

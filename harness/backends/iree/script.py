@@ -9,9 +9,9 @@ from typing import Any
 from harness.backends.iree.checker import BOUNDS, as_checked, checker_module, is_checked
 from harness.backends.iree.compiler import BASE_FLAGS, phase_files, phase_flags
 from harness.backends.iree.emulator import choosing_run_module
-from harness.backends.iree.processors import architecture_of
 from harness.backends.iree.rows import DEVICES, runtime_flags
 from harness.core import dtypes
+from harness.core.cpu_flags import architecture_of
 from harness.core.failure import Failure
 from harness.core.outcome import Kind, Stage, Verdict
 from harness.core.weights import scope_and_key, without_weights

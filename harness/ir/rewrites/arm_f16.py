@@ -5,18 +5,16 @@ The flag does without those instructions. Each op is then done in f32 and rounde
 
 from typing import Any
 
+from harness.core.cpu_flags import FEATURES_FLAG, architecture_of, value_of
 from harness.core.target import Device
 from harness.ir.rewrites import Fault, _edit
 
 MENDS = Fault.WRONG_RESULT
 MARKS = ("xf16>", "<f16>")
 
-_TRIPLES = ("--iree-llvmcpu-target-triple=aarch64", "--iree-llvmcpu-target-triple=arm64")
-_FEATURES = "--iree-llvmcpu-target-cpu-features="
-
 
 def flags(module: Any, device: Device) -> tuple[str, ...]:
-    if not (any(flag.startswith(_TRIPLES) for flag in device.flags) and _edit.computes_in(module, "f16")):
+    if architecture_of(device.flags) != "aarch64" or not _edit.computes_in(module, "f16"):
         return ()
-    stated = [flag.removeprefix(_FEATURES) for flag in device.flags if flag.startswith(_FEATURES)]
-    return (_FEATURES + ",".join([*filter(None, stated), "-fullfp16"]),)
+    features = filter(None, [value_of(FEATURES_FLAG, device.flags), "-fullfp16"])
+    return (f"{FEATURES_FLAG}={','.join(features)}",)

@@ -5,6 +5,7 @@ The flag links each executable as a shared library. The machine that compiles th
 
 from typing import Any
 
+from harness.core.cpu_flags import is_for_a_cpu
 from harness.core.target import Device
 from harness.ir.merging import needs_math_library
 from harness.ir.rewrites import Fault, _edit
@@ -14,7 +15,6 @@ MARKS = ("f64",)
 
 
 def flags(module: Any, device: Device) -> tuple[str, ...]:
-    is_llvm_cpu = any(flag.endswith("=llvm-cpu") for flag in device.flags)
-    if is_llvm_cpu and any(map(needs_math_library, _edit.inside(module.operation))):
+    if is_for_a_cpu(device.flags) and any(map(needs_math_library, _edit.inside(module.operation))):
         return ("--iree-llvmcpu-link-embedded=false",)
     return ()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import harness
+from harness.core.cpu_flags import names_the_host
 from harness.core.errors import StageError, UsageError
 from harness.core.machine import cpu_features
 from harness.core.outcome import Finding, Outcome, Stage, Verdict
@@ -110,7 +111,7 @@ class Bundler:
             if file.relative_to(_PACKAGE).parts[0] not in _LEFT_BEHIND:
                 self._writer.add(file.relative_to(_PACKAGE.parent).as_posix(), file.read_bytes())
         flags = {target: self._engine.backends.flags(target) for target in self._targets.values()}
-        for_this_cpu = {target.device_name for target in flags if any(f.endswith("=host") for f in flags[target])}
+        for_this_cpu = {target.device_name for target in flags if names_the_host(flags[target])}
         devices = [
             {**target.to_json(), "cpu_features": cpu_features() if name in for_this_cpu else []}
             for name, target in {each.device_name: each for each in flags}.items()

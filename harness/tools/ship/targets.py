@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from harness.backends.devices import BUILT_IN
-from harness.backends.iree.cpus import CPU_FLAG, FEATURES_FLAG, Cpu, cpu_of, names_the_host, stating_flags
+from harness.backends.iree.cpus import Cpu, cpu_of, stating_flags
 from harness.backends.iree.devices import SMALLEST_KERNEL
 from harness.backends.iree.rows import runtime_flags
 from harness.core.config import BUILT_IN_CONFIGS, WORKAROUNDS, Config
+from harness.core.cpu_flags import CPU_FLAG, FEATURES_FLAG, names_the_host
 from harness.core.errors import StageError, UsageError
 from harness.core.target import Target
 from harness.core.trial import Trial
