@@ -61,10 +61,13 @@ def _may_be_one_constant(module: Any) -> set[Any]:
 
 
 def _starts_as_one(operation: Any) -> bool:
-    if operation.name == "stablehlo.constant":
-        value = operation.attributes["value"]
-        return isinstance(value, ir.DenseElementsAttr) and value.is_splat
-    return operation.name in _CONSTANT_FOR_TWINS and operation.operands[0] == operation.operands[1]
+    if operation.name != "stablehlo.constant":
+        return operation.name in _CONSTANT_FOR_TWINS and operation.operands[0] == operation.operands[1]
+    if isinstance(operation.result.type.element_type, ir.ComplexType):  # the bindings cannot give this attribute
+        elements = mlir.constant_array(operation).ravel()
+        return bool((elements[1:] == elements[:1]).all())
+    value = operation.attributes["value"]
+    return isinstance(value, ir.DenseElementsAttr) and value.is_splat
 
 
 def _made_from(user: Any, position: int, found: set[Any]) -> Sequence[Any]:

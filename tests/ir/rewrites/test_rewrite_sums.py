@@ -59,6 +59,14 @@ def test_terms_that_vary_or_count_only_once_are_left_alone(function):
     assert Program.of(function, X).is_left_alone()
 
 
+@pytest.mark.parametrize("dtype", [jnp.complex64, jnp.bfloat16, jnp.float8_e4m3fn, jnp.uint8, jnp.int4, jnp.float16])
+def test_constant_terms_of_other_types(dtype):
+    def total(x):
+        return lax.reduce(jnp.full(3, 2, dtype), np.zeros((), dtype), lax.add, (0,)).astype(jnp.complex64).real * x
+
+    Program.of(total, X).check_on_xla("constant-terms")
+
+
 def moving_sum(x):
     return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, (3,), (1,), "SAME")
 
