@@ -8,14 +8,13 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.backends.iree.compiler import Compiler
 from harness.backends.iree.profile import only_runs_other_passes
 from harness.backends.process.child import Limits
-from harness.core.config import NO_CONSTANT_EVALUATION, Config
+from harness.core.config import NO_CONSTANT_EVALUATION
 from harness.core.errors import StageError
 from harness.core.failure import Blamed
 from harness.core.outcome import Kind, Outcome, Stage, Verdict
@@ -114,8 +113,7 @@ def _way_past(slow_pass: str, compiler: Compiler, module: str, target: Target, l
     if slow_pass != "JitGlobalsPass":
         return ""
     try:
-        config = target.config.then(Config(flags=NO_CONSTANT_EVALUATION))
-        compiler.compile(module, replace(target, config=config), limits, lean=True)
+        compiler.compile(module, target, limits, more_flags=NO_CONSTANT_EVALUATION, lean=True)
     except StageError:
         return ""
     return ". It compiles in time with " + " ".join(f"--compile-flag={flag}" for flag in NO_CONSTANT_EVALUATION)
