@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from harness.ir.rewrites._matrices import (
+    adjoint,
     column,
     divided,
     entry,
@@ -57,6 +58,21 @@ def clear_column(k: Array, state: Factoring) -> Factoring:
         jnp.where(indices(taus.shape[-1]) == k, tau, taus),
         (reflected - a) + change,
     )
+
+
+def hessenberg(a: Array) -> tuple[Array, Array]:
+    """Each step clears a column as in a QR of all rows but the first, and then reflects the columns likewise."""
+
+    def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        a, taus = state
+        lower, taus, _ = clear_column(k, Factoring.of(a[..., 1:, :])._replace(taus=taus))
+        a = jnp.concatenate([a[..., :1, :], lower], -2)
+        taken = _taken_by_reflection(adjoint(a[..., 1:]), k, column(lower, k), entry(taus, k).conj())
+        return jnp.concatenate([a[..., :1], a[..., 1:] - adjoint(taken)], -1), taus
+
+    steps = a.shape[-1] - 1
+    start = a, zeros((*a.shape[:-2], steps), a.dtype)
+    return loop(steps, step, start) if steps else start
 
 
 def q_times(reflections: Array, taus: Array, c: Array, adjoint: bool = False) -> Array:

@@ -16,7 +16,7 @@ from harness.ir.rewrites._in_place import VIEWS
 MENDS = Fault.REFUSAL
 MARKS = ("stablehlo.constant",)
 
-_MOST_VALUES = 100  # IREE takes about a fifth of a second for each
+_MOST_VALUES = 50  # IREE takes a fifth of a second for each, and a second if long chains of ops lead to it
 
 
 def flags(module: Any, device: Device) -> tuple[str, ...]:

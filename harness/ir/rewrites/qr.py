@@ -13,7 +13,7 @@ from harness.ir.rewrites._in_jax import Implementation, replace_with_jax
 from harness.ir.rewrites._matrices import adjoint, indices, length, loop, with_rows_swapped
 
 MENDS = Fault.REFUSAL
-MARKS = ("Qr", "HouseholderReflectors", "geqrf_ffi", "geqp3_ffi", "gqr_ffi", "mqr_ffi")
+MARKS = ("Qr", "HouseholderReflectors", "geqrf_ffi", "geqp3_ffi", "gehrd_ffi", "gqr_ffi", "mqr_ffi")
 
 
 def rewrite(module: Any) -> bool:
@@ -26,6 +26,8 @@ def _implementation(operation: Any) -> Implementation | None:
             return _householder.factor
         case "geqp3":
             return _factor_with_pivots
+        case "gehrd":  # JAX always asks for the whole matrix
+            return lambda a: [*_householder.hessenberg(a), None]
         case "orgqr" | "ungqr" | "ProductOfElementaryHouseholderReflectors":
             return lambda a, taus: [_householder.q_columns(a, taus, a.shape[-1])]
         case "ormqr" | "unmqr":

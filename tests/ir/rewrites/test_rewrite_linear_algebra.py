@@ -128,6 +128,12 @@ def product_with_q(random, dtype, batch, height, width):
     return Example(function, [[well_conditioned(random, (*batch, height, min(height, width)), dtype), c]])
 
 
+def hessenberg(random, dtype, batch, height, width):
+    size = min(height, 5)  # each step magnifies the rounding of those before
+    a = well_conditioned(random, (*batch, size, size), dtype)
+    return Example(lax.linalg.hessenberg, [[each] for each in (*at_every_scale(a), np.triu(a), np.zeros_like(a))])
+
+
 def hard_to_diagonalise(a):
     """With equal, zero and widely spread values."""
     grades = np.logspace(0, -12, a.shape[-1]).astype(a.dtype)
@@ -187,6 +193,7 @@ REWRITE_OF = {
     svd: "svd",
     fft: "fft",
     complex_pad: "complex-pad",
+    hessenberg: "qr",
 }
 
 
