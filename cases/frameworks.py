@@ -1,6 +1,7 @@
-"""Models of Flax and Equinox, and optax's states, as arguments. Their weights and keys arrive at run time.
+"""Models of Flax and Equinox, and the states of optax and BlackJAX, as arguments.
 
-The frameworks are slow to import, so each is imported only when one of its cases runs.
+Their weights and keys arrive at run time. The frameworks are slow to import, so each is imported only when one of its
+cases runs.
 """
 
 from importlib.util import find_spec
@@ -126,3 +127,14 @@ def equinox_training_step(model, training, key, x, targets):
     gradients = equinox.filter_grad(lambda model: squared_error(equinox_forward(model, key, x), targets))(model)
     updates, state = optimizer.update(gradients, state)
     return equinox.apply_updates(model, updates), state
+
+
+@case(lazy(key), f32["20"], devices="cpu", marks=needs("blackjax"))
+def nuts_step(key, samples):
+    import blackjax
+
+    def log_density(position):
+        return jax.scipy.stats.norm.logpdf(samples, position["mean"], position["scale"]).sum()
+
+    sampler = blackjax.nuts(log_density, 0.05, jnp.ones(2))
+    return sampler.step(key, sampler.init({"mean": samples[0], "scale": 1 + abs(samples[1])}))
