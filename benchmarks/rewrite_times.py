@@ -224,6 +224,13 @@ EXAMPLES = [
         lambda n: [normal(n, 384)],
         (512, 4096),
     ),
+    Example(
+        "control-flow-buffer",
+        "one row into n×384, which a branch passed through",
+        lambda x, row: lax.dynamic_update_slice(lax.cond(row[0, 0] < 9, lambda x: x, jnp.sin, x * 2), row, (1, 0)),
+        lambda n: [normal(n, 384), normal(1, 384)],
+        (512, 4096),
+    ),
     Example("other-platforms", "Cholesky, n×n", _exported_cholesky, definite, (64, 256), platform="cpu"),
     Example(
         "select-and-scatter",

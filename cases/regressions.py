@@ -197,6 +197,13 @@ def moving_sum_before_and_inside_a_loop(x):
     return lax.fori_loop(0, 2, lambda _, x: moving_sum(x), moving_sum(x))
 
 
+@case(f32["4"], np.True_, devices="cpu")
+def update_of_what_a_branch_passed_through(x, is_kept):
+    ordered = jnp.sort(x)
+    chosen = lax.cond(is_kept, lambda: ordered, lambda: ordered + 1)
+    return lax.dynamic_update_slice(chosen, x[:2] + 9, [1]), ordered * 3
+
+
 @case(f32["2"].between(1, 2), devices="cpu")
 def decay_solved_by_odeint(start):
     return odeint(lambda y, _: -y, start, jnp.arange(3.0), rtol=1e-3, atol=1e-3)

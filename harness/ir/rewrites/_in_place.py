@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir import mlir
 from harness.ir.rewrites import _edit
@@ -58,9 +57,13 @@ def readers(value: Any) -> list[Any]:
     return [user for use in value.uses if (user := use.owner.operation).name not in READ_ONLY_A_SIZE]
 
 
-def copied(tensor: Tensor) -> Tensor:
-    """A copy that the compiler cannot remove, although it may fuse it with other ops."""
-    return _selected(tensor.signless(), if_true=True).convert(tensor.element)
+def copied(tensor: Tensor, apart: bool = False) -> Tensor:
+    """A copy that the compiler cannot remove, although it may fuse it with other ops.
+
+    It takes two copies of one tensor for one, unless they are `apart`, which needs a barrier of IREE's own dialect.
+    """
+    truth = hidden_truth(True, apart)
+    return _selected(tensor.signless(), truth, if_true=True).convert(tensor.element)
 
 
 def fenced(tensor: Tensor) -> Tensor:
@@ -69,7 +72,7 @@ def fenced(tensor: Tensor) -> Tensor:
     A barrier alone may hand on its operand's buffer, even if that is overwritten afterwards.
     """
     # The other way round than in `copied`, so that the compiler cannot take the two for one.
-    return behind_a_fence(_selected(tensor.signless(), if_true=False)).convert(tensor.element)
+    return behind_a_fence(_selected(tensor.signless(), hidden_truth(False), if_true=False)).convert(tensor.element)
 
 
 def behind_a_fence(copy: Tensor) -> Tensor:
@@ -110,17 +113,16 @@ def is_fenced(value: Any) -> bool:
     return is_a_fence(source)
 
 
-def hidden_truth(truth: bool) -> Tensor:
+def hidden_truth(truth: bool, apart: bool = False) -> Tensor:
     """A boolean that the compiler may not look at."""
-    barrier = stablehlo.OptimizationBarrierOp([boolean(truth).value])
-    barrier.attributes[_FENCE] = ir.UnitAttr.get()
-    return Tensor(barrier.results[0])
+    value = boolean(truth).value
+    return Tensor(ir.Operation.create(BARRIERS[apart], [value.type], [value], {_FENCE: ir.UnitAttr.get()}).result)
 
 
-def _selected(tensor: Tensor, if_true: bool) -> Tensor:
+def _selected(tensor: Tensor, truth: Tensor, if_true: bool) -> Tensor:
     """A `select` that takes the tensor, on a hidden condition."""
     # The select would vanish if its choices could be equal. If copies shared a choice, O2 would move them together.
     other = ~tensor if isinstance(tensor.element, ir.IntegerType) else -tensor
-    copy = tensor.lift(hidden_truth(if_true)).where(*((tensor, other) if if_true else (other, tensor)))
+    copy = tensor.lift(truth).where(*((tensor, other) if if_true else (other, tensor)))
     mlir.defining_op(copy.value).attributes[_COPY] = ir.UnitAttr.get()
     return copy

@@ -77,13 +77,15 @@ class Origins:
             seen.update(behind)
         return False
 
-    def _passed_as(self, value: Any) -> list[Any]:
-        """For an argument of a private function, what each call gives for it."""
+    def passings(self, value: Any) -> list[tuple[Any, int]]:
+        """For an argument of a private function, each call and its position there."""
         owner = None if mlir.defining_op(value) else value.owner.owner.operation
         if owner is None or owner.name != "func.func" or mlir.is_public(owner):
             return []
-        position = ir.BlockArgument(value).arg_number
-        return [call.operands[position] for call in self._calls.get(mlir.symbol_name(owner), [])]
+        return [(call, ir.BlockArgument(value).arg_number) for call in self._calls.get(mlir.symbol_name(owner), [])]
+
+    def _passed_as(self, value: Any) -> list[Any]:
+        return [call.operands[position] for call, position in self.passings(value)]
 
     def _sources(self, value: Any) -> _Sources:
         # A deep model is too deep for recursion. Each value comes up twice: before those behind it, and after them.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax.extend.mlir import ir
 
 from harness.ir import mlir
 from harness.ir.rewrites._edit import integers
@@ -36,3 +37,11 @@ def known_value(value: Any) -> np.ndarray | None:
     axes = integers(source, "broadcast_dimensions")
     added = [axis for axis in range(len(shape)) if axis not in axes]
     return np.broadcast_to(np.expand_dims(inner.transpose(np.argsort(axes)), added), shape)
+
+
+def is_one_number(value: Any) -> bool:
+    """At a static size, IREE fills a buffer with it for each user. It cannot do so with every complex number."""
+    if isinstance(value.type.element_type, ir.ComplexType):
+        return False
+    known = known_value(value)
+    return known is not None and (not known.size or bool((known == known.flat[0]).all()))

@@ -9,6 +9,7 @@ The barrier also hides that two results may share a buffer, so IREE would free i
 nothing early that passes a barrier, so each result passes one more.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from jax.extend.mlir import ir
@@ -63,12 +64,12 @@ def _guard_carried(loop: Any, position: int, keeps_its_sizes: bool) -> None:
             value.replace_all_uses_with(start)
         _edit.terminator(loop.regions[1]).operands[position] = seen_as[1]
         return
+    with ir.InsertionPoint(loop):
+        sizes = dynamic_sizes(Tensor(start).signless()) if keeps_its_sizes else []
     _fence_operand(loop, position)
-    _fence_operand(_edit.terminator(loop.regions[1]), position)
+    _fence_operand(_edit.terminator(loop.regions[1]), position, sizes)
     if not keeps_its_sizes:
         return
-    with ir.InsertionPoint(loop):
-        sizes = dynamic_sizes(Tensor(start).signless())
     places = [
         *(ir.InsertionPoint.at_block_begin(each.blocks[0]) for each in loop.regions),
         ir.InsertionPoint.after(loop),
@@ -81,6 +82,7 @@ def _guard_carried(loop: Any, position: int, keeps_its_sizes: bool) -> None:
             user.operands[number] = sized.value
 
 
-def _fence_operand(operation: Any, position: int) -> None:
+def _fence_operand(operation: Any, position: int, sizes: Sequence[Any] = ()) -> None:
     with ir.InsertionPoint(operation):
-        operation.operands[position] = fenced(Tensor(operation.operands[position])).value
+        tensor = Tensor(operation.operands[position])
+        operation.operands[position] = fenced(with_sizes(tensor.signless(), sizes)).convert(tensor.element).value

@@ -12,7 +12,6 @@ from copies. The loops of other rewrites need none of this, and so stay plain St
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jax.extend.mlir import ir
@@ -20,6 +19,7 @@ from jax.extend.mlir import ir
 from harness.ir import mlir
 from harness.ir.rewrites import Fault, _edit
 from harness.ir.rewrites._in_place import VIEWS, behind_a_fence, copied, hidden, hidden_truth, hold
+from harness.ir.rewrites._loops import changed_state, control_flow_in, is_a_counter, is_counted
 from harness.ir.rewrites._origins import Origins
 from harness.ir.rewrites._ranges import known_value
 from harness.ir.rewrites._tensor import Tensor
@@ -40,7 +40,7 @@ class _Plan(NamedTuple):
 
 def rewrite(module: Any) -> bool:
     origins, loops = Origins(module), _edit.find(module, MARKS)
-    inner = {each for loop in loops for each in _control_flow_in(loop)}
+    inner = {each for loop in loops for each in control_flow_in(loop)}
     plans = {
         loop: _Plan(_to_hold(loop, origins), _to_hide(loop, origins), _to_restart(loop) if loop in inner else [])
         for loop in loops
@@ -58,11 +58,11 @@ def _carry_out(loop: Any, plan: _Plan) -> None:
     with ir.InsertionPoint(loop):
         for position in plan.restarted:
             loop.operands[position] = copied(Tensor(loop.operands[position])).value
-    is_fenced = any(_control_flow_in(loop))
+    is_fenced = any(control_flow_in(loop))
     if plan.hidden:
         _hide_next_values(loop, plan.hidden, is_fenced)
     # Results may share one buffer, which IREE would free after the last use of any that passed a barrier.
-    for position in _changed(loop) if plan.hidden and is_fenced else ():
+    for position in changed_state(loop) if plan.hidden and is_fenced else ():
         hold(loop.results[position])
     with ir.InsertionPoint.after(loop):
         for position in plan.held:
@@ -74,9 +74,9 @@ def _to_hold(loop: Any, origins: Origins) -> list[int]:
 
 
 def _to_hide(loop: Any, origins: Origins) -> list[int]:
-    if _is_counted(loop):
+    if is_counted(loop):
         return []
-    following, changed = list(_edit.terminator(loop.regions[1]).operands), _changed(loop)
+    following, changed = list(_edit.terminator(loop.regions[1]).operands), changed_state(loop)
     last = loop.regions[1].blocks[0].arguments
 
     def may_vanish(at: int) -> bool:
@@ -84,9 +84,9 @@ def _to_hide(loop: Any, origins: Origins) -> list[int]:
         value = following[at]
         is_a_flag = isinstance(value.type.element_type, ir.IntegerType) and value.type.rank == 0
         is_new = origins.of(value).isdisjoint(last[each] for each in changed) or not any(last[at].uses)
-        return (is_a_flag or is_new or following.count(value) > 1) and not _is_a_counter(loop, at)
+        return (is_a_flag or is_new or following.count(value) > 1) and not is_a_counter(loop, at)
 
-    most = _MOST_FENCED_ELEMENTS if any(_control_flow_in(loop)) else 0
+    most = _MOST_FENCED_ELEMENTS if any(control_flow_in(loop)) else 0
     static = [at for at in changed if following[at].type.has_static_shape]
     return [at for at in static if 0 < math.prod(following[at].type.shape) <= most or may_vanish(at)]
 
@@ -100,7 +100,7 @@ def _to_restart(loop: Any) -> list[int]:
             return is_handed_on(maker.operands[0])
         return maker is None or maker.name in (*mlir.CONTROL_FLOW, *_edit.CALLS)
 
-    static = [] if _is_counted(loop) else [at for at in _changed(loop) if loop.operands[at].type.has_static_shape]
+    static = [] if is_counted(loop) else [at for at in changed_state(loop) if loop.operands[at].type.has_static_shape]
     return [at for at in static if is_handed_on(loop.operands[at])]
 
 
@@ -119,38 +119,9 @@ def _hide_next_values(loop: Any, positions: list[int], is_fenced: bool) -> None:
             end.operands[at] = (behind_a_fence(copy) if is_fenced else copy).convert(values[at].element).value
 
 
-def _control_flow_in(outer: Any) -> Iterator[Any]:
-    """In the functions that it calls too."""
-    for operation in _edit.inside(outer):
-        if operation.name in mlir.CONTROL_FLOW:
-            yield operation
-        elif mlir.callee(operation):
-            yield from _control_flow_in(_edit.callee(operation).owner.operation)
-
-
-def _is_counted(loop: Any) -> bool:
-    """Whether it counts up to a constant, as a scan does. IREE makes another kind of loop of that."""
-    test = mlir.defining_op(_edit.terminator(loop.regions[0]).operands[0])
-    if test is None or test.name != "stablehlo.compare" or known_value(test.operands[1]) is None:
-        return False
-    seen = list(loop.regions[0].blocks[0].arguments)
-    return test.operands[0] in seen and _is_a_counter(loop, seen.index(test.operands[0]))
-
-
-def _is_a_counter(loop: Any, position: int) -> bool:
-    step = mlir.defining_op(_edit.terminator(loop.regions[1]).operands[position])
-    last = loop.regions[1].blocks[0].arguments[position]
-    return step is not None and step.name == "stablehlo.add" and last in list(step.operands)
-
-
-def _changed(loop: Any) -> list[int]:
-    tensors = [at for at, result in enumerate(loop.results) if isinstance(result.type, ir.RankedTensorType)]
-    return [at for at in tensors if not _edit.is_only_carried(loop, at)]
-
-
 def _deciding(loop: Any) -> list[int]:
     """The positions of the state that the body changes and the condition reads."""
-    return [at for at in _changed(loop) if list(loop.regions[0].blocks[0].arguments[at].uses)]
+    return [at for at in changed_state(loop) if list(loop.regions[0].blocks[0].arguments[at].uses)]
 
 
 def _may_drop_state(loop: Any, origins: Origins) -> bool:
@@ -160,7 +131,7 @@ def _may_drop_state(loop: Any, origins: Origins) -> bool:
 
 
 def _starts_from_work(loop: Any) -> bool:
-    return any(_is_computed(loop.operands[at]) for at in _changed(loop))
+    return any(_is_computed(loop.operands[at]) for at in changed_state(loop))
 
 
 def _is_computed(value: Any) -> bool:

@@ -12,7 +12,7 @@ from jax.extend.mlir import ir
 
 from harness.ir.rewrites import Fault, _in_place
 from harness.ir.rewrites._origins import Origins
-from harness.ir.rewrites._ranges import known_value
+from harness.ir.rewrites._ranges import is_one_number
 from harness.ir.rewrites._tensor import Tensor
 
 MENDS = Fault.WRONG_RESULT
@@ -25,17 +25,9 @@ def rewrite(module: Any) -> bool:
         operation = write.operation
         for position in write.destinations:
             destination = operation.operands[position]
-            is_shared = not origins.reads_a_buffer(destination) or origins.outlives_a_turn([destination], operation)
-            if is_shared and not _is_one_number(destination):
+            is_shared_by_turns = origins.outlives_a_turn([destination], operation)
+            if (is_shared_by_turns or not origins.reads_a_buffer(destination)) and not is_one_number(destination):
                 with ir.InsertionPoint(operation), operation.location:
-                    operation.operands[position] = _in_place.copied(Tensor(destination)).value
+                    operation.operands[position] = _in_place.copied(Tensor(destination), is_shared_by_turns).value
                 changed = True
     return changed
-
-
-def _is_one_number(value: Any) -> bool:
-    """At a static size, IREE fills a buffer with it for each user. It cannot do so with every complex number."""
-    if isinstance(value.type.element_type, ir.ComplexType):
-        return False
-    known = known_value(value)
-    return known is not None and (not known.size or bool((known == known.flat[0]).all()))
