@@ -231,6 +231,13 @@ EXAMPLES = [
         lambda n: [normal(n, 384), normal(1, 384)],
         (512, 4096),
     ),
+    Example(
+        "lone-window",
+        "2×2 pooling of n×3×3×64",
+        lambda x: lax.reduce_window(x, 0.0, lax.add, (1, 2, 2, 1), (1, 2, 2, 1), "VALID"),
+        lambda n: [normal(n, 3, 3, 64)],
+        (256, 2048),
+    ),
     Example("other-platforms", "Cholesky, n×n", _exported_cholesky, definite, (64, 256), platform="cpu"),
     Example(
         "select-and-scatter",

@@ -209,6 +209,11 @@ def decay_solved_by_odeint(start):
     return odeint(lambda y, _: -y, start, jnp.arange(3.0), rtol=1e-3, atol=1e-3)
 
 
+@case(f32["3,4"], devices="cpu")
+def pooling_that_leaves_a_row_over(x):
+    return lax.reduce_window(x, 0.0, lax.add, (2, 2), (2, 2), "VALID")
+
+
 # These fail only from O2 on.
 
 

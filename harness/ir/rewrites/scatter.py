@@ -120,7 +120,13 @@ def _by_rows(scatter: Any) -> list[Tensor] | None:
         updated = [scatter_in_range(matrices[0], rows, new_rows[0], combine, is_unique)]
     else:
         updated = [scatter_or_drop(matrices[0], rows, new_rows[0], combine)]
-    return [matrix.reshape(shape).convert(element) for matrix, element in zip(updated, elements, strict=True)]
+    return [_reshaped(matrix, shape).convert(element) for matrix, element in zip(updated, elements, strict=True)]
+
+
+def _reshaped(matrix: Tensor, shape: list[Size]) -> Tensor:
+    """IREE refuses a reshape that two like conversions read, as they often do a mask."""
+    is_a_mask = isinstance(matrix.element, ir.IntegerType) and matrix.element.width == 1
+    return _in_place.copied(matrix.reshape(shape)) if is_a_mask and matrix.rank != len(shape) else matrix.reshape(shape)
 
 
 def _row_numbers(layout: _Layout) -> Tensor:

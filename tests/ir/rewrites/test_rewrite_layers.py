@@ -82,6 +82,31 @@ def test_the_gradient_of_a_depthwise_convolution_and_its_pooling():
     Program.of(jax.grad(loss, (0, 1)), *inputs, shapes=["n,...", "..."]).check_on_iree("select-and-scatter")
 
 
+LONE_WINDOWS = {
+    "padded": lambda x: lax.reduce_window(x[0, 0], -np.inf, lax.max, (3, 1), (4, 1), [(1, 2), (0, 0)]),
+    "two inputs": lambda x: lax.reduce_window(
+        (x[0, 0], x[1, 1]), (0.0, 0.0), lambda a, b: (a[0] + b[0], a[1] + b[1]), (2, 2), (2, 3)
+    ),
+    "convolution": lambda x: lax.conv(x, x[:, :, :2, :2], (2, 2), "VALID"),
+    "dilated": lambda x: lax.conv_general_dilated(x, x[:, :, :2, :2], (3, 2), [(0, 1), (0, 0)], rhs_dilation=(2, 2)),
+}
+
+
+@pytest.mark.parametrize("name", LONE_WINDOWS)
+def test_a_window_that_fits_once_and_leaves_elements_over(name):
+    program = Program.of(LONE_WINDOWS[name], small_values(np.random.default_rng(0), (2, 2, 3, 4), np.float32))
+    program.check_on_xla("lone-window")
+    program.check_on_iree("lone-window")
+
+
+def test_a_scattered_mask_that_is_counted_twice():
+    def counts(x):
+        mask = jnp.ones((2, 4), bool).at[:, 1:].set(x > 2)
+        return jnp.cumsum(mask, 1) + 1, jnp.cumsum(mask, 1) * 2
+
+    Program.of(counts, np.arange(6, dtype=np.float32).reshape(2, 3)).check_on_iree("scatter")
+
+
 def test_a_plain_convolution_of_a_dynamic_batch_is_left_alone():
     inputs = np.ones((2, 2, 6), np.float32), np.ones((3, 2, 3), np.float32)
     assert Program.of(lambda x, k: lax.conv(x, k, (2,), "SAME"), *inputs, shapes=["n,...", "..."]).is_left_alone()
