@@ -16,7 +16,7 @@ PRODUCTS = ("stablehlo.dot_general", "stablehlo.dot", "stablehlo.convolution", "
 CALLS = ("func.call", "stablehlo.composite")
 BRANCHES = ("stablehlo.case", "stablehlo.if")
 
-SCHEDULED = "harness.scheduled"  # marks a loop that `loop-state` is to leave alone
+OWN_LOOP = "harness.own_loop"  # marks the loop of a rewrite, whose state needs no guards
 
 _MENDED = "harness.mended"
 _SCALAR_VIEWS = ("stablehlo.broadcast_in_dim", "stablehlo.reshape")
@@ -124,7 +124,7 @@ def while_loop(keep_going: Callable[..., Tensor], step: Computation, start: Sequ
     """A rewrite that calls this at a dynamic size needs `dynamic-control-flow`."""
     types = [tensor.value.type for tensor in start]
     loop = stablehlo.WhileOp(types, [tensor.value for tensor in start])
-    loop.attributes[SCHEDULED] = ir.UnitAttr.get()
+    loop.attributes[OWN_LOOP] = ir.UnitAttr.get()
     fill_region(loop.cond, types, lambda *state: [keep_going(*state)])
     fill_region(loop.body, types, step)
     return results(loop)

@@ -75,7 +75,7 @@ def _exported(
     # Without the lines of our own source, a diagnostic leads to the user's line.
     module = ir.Module.parse(mlir.to_text(ir.Module.parse(located)))
     for loop in _edit.find(module, ["stablehlo.while"]):
-        loop.attributes[_edit.SCHEDULED] = ir.UnitAttr.get()
+        loop.attributes[_edit.OWN_LOOP] = ir.UnitAttr.get()
     return module
 
 

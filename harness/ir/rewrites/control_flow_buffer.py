@@ -32,6 +32,7 @@ def rewrite(module: Any) -> bool:
     at_risk = [
         (user, position)
         for operation in _edit.find(module, MARKS)
+        if _edit.OWN_LOOP not in operation.attributes
         for user, position in _passages(operation)
         if _capacity(user.operands[position]) in written and _may_be_shared(user.operands[position], user, origins)
     ]

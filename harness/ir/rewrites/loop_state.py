@@ -27,6 +27,7 @@ from harness.ir.rewrites._tensor import Tensor
 MENDS = Fault.REFUSAL
 MARKS = ("stablehlo.while",)
 
+_REWRITTEN = "harness.scheduled"
 _MOST_FENCED_ELEMENTS = 1024  # a copy of larger state would cost time in every turn
 
 
@@ -44,7 +45,7 @@ def rewrite(module: Any) -> bool:
     plans = {
         loop: _Plan(_to_hold(loop, origins), _to_hide(loop, origins), _to_restart(loop) if loop in inner else [])
         for loop in loops
-        if _edit.SCHEDULED not in loop.attributes
+        if not (_edit.OWN_LOOP in loop.attributes or _REWRITTEN in loop.attributes)
     }
     for loop, plan in plans.items():
         if any(plan):
@@ -54,7 +55,7 @@ def rewrite(module: Any) -> bool:
 
 
 def _carry_out(loop: Any, plan: _Plan) -> None:
-    loop.attributes[_edit.SCHEDULED] = ir.UnitAttr.get()
+    loop.attributes[_REWRITTEN] = ir.UnitAttr.get()
     with ir.InsertionPoint(loop):
         for position in plan.restarted:
             loop.operands[position] = copied(Tensor(loop.operands[position])).value
