@@ -11,12 +11,16 @@ from rewrite_checks import (
     SIGNED,
     UNSIGNED,
     Program,
+    assert_same,
     edge_indices,
     examples,
+    on_xla,
     random_generators,
     small_values,
     type_of,
 )
+
+from harness.ir.plain_stablehlo import at_static_sizes
 
 ROWS = lax.GatherDimensionNumbers((1,), (0,), (0,))
 
@@ -157,7 +161,10 @@ def random_gather(random, is_wanted, dynamic=False):
 @examples(12)
 @given(random_generators)
 def test_scatter_by_rows_means_the_same(random):
-    random_scatter(random, two_operands=random.random() < 0.25).check_on_xla("scatter")
+    """The loop for two operands has a barrier of IREE's own, which XLA does not take."""
+    program = random_scatter(random, two_operands=random.random() < 0.25)
+    plain = at_static_sizes(program.rewritten_by("scatter").text, "main", [x.shape for x in program.inputs])
+    assert_same(on_xla(plain, program.inputs), program.expected())
 
 
 @examples(2)
