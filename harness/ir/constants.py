@@ -222,7 +222,7 @@ def _result_values(module: Any, functions: Mapping[str, Any]) -> dict[tuple[str,
         with mlir.copied(module) as copy:
             for symbol, function in mlir.functions(copy).items():
                 if symbol in functions:
-                    ir.SymbolTable.set_visibility(function, "public")  # or the inliner would drop it
+                    mlir.set_visibility(function, "public")  # or the inliner would drop it
             folding.inline_calls(copy)
             markers = {marker for _, marker in _markers(copy.operation)}
             wanted = {

@@ -99,7 +99,7 @@ def evaluate(module: Any, values: Sequence[Any]) -> list[np.ndarray]:
     needed = set().union(*(ingredients(value) or () for value in values))
     in_order = [operation for operation in mlir.walk(module.operation) if operation in needed]
     for function in mlir.functions(module).values():
-        ir.SymbolTable.set_visibility(function, "private")
+        mlir.set_visibility(function, "private")
     if "main" in mlir.functions(module):
         ir.SymbolTable.set_symbol_name(mlir.functions(module)["main"], "harness.former_main")
     copies: dict[Any, Any] = {}

@@ -168,6 +168,11 @@ def is_public(function: Any) -> bool:
     return "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
 
 
+def set_visibility(function: Any, visibility: str) -> None:
+    """The bindings' own refuses a function that states none, as one that was written by hand may."""
+    function.attributes["sym_visibility"] = ir.StringAttr.get(visibility)
+
+
 def replace_op(operation: Any, values: Iterable[Any]) -> None:
     """Erases it, and has the users of its results read these values."""
     for result, value in zip(operation.results, values, strict=True):

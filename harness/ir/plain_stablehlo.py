@@ -70,7 +70,7 @@ def _call_with_shapes(module: Any, inner: Any, shapes: Sequence[Sequence[int]]) 
     """A new @main takes static arguments, and calls the old one. It donates nothing."""
     declared = mlir.function_type(inner)
     ir.SymbolTable.set_symbol_name(inner, "harness.former_main")
-    ir.SymbolTable.set_visibility(inner, "private")
+    mlir.set_visibility(inner, "private")
     static = [tensor_type(shape, each.element_type) for shape, each in zip(shapes, declared.inputs, strict=True)]
     main = mlir.add_function(module, "main", static, "public")
     with ir.InsertionPoint(mlir.entry_block(main)):
