@@ -24,5 +24,5 @@ def architecture_of(flags: Sequence[str]) -> str:
 
 
 def names_the_host(flags: Sequence[str]) -> bool:
-    """Whether they leave the CPU to be found out. LLVM takes a flag with one dash too."""
+    """Whether they leave the CPU to be found out."""
     return any(flag.endswith("=host") for flag in flags)

@@ -31,7 +31,7 @@ def without_tuples(text: str) -> str:
         if not any(isinstance(each, ir.TupleType) for each in (*declared.inputs, *declared.results)):
             return text
         ir.SymbolTable.set_symbol_name(inner, "main_with_tuples")
-        inner.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        mlir.set_visibility(inner, "private")
         main = mlir.add_function(module, "main", mlir.flat_types(declared.inputs), "public")
         with ir.InsertionPoint(mlir.entry_block(main)):
             given = iter(mlir.entry_block(main).arguments)

@@ -64,7 +64,7 @@ def as_main(text: str, entry: str) -> str:
         ir, functions = mlir.bindings(module), mlir.functions(module)
         for name, function in functions.items():
             if name != entry:
-                function.attributes["sym_visibility"] = ir.StringAttr.get("private")
+                mlir.set_visibility(function, "private")
         for old, new in [("main", "former_main"), (entry, "main")] if entry != "main" else []:
             if old in functions:
                 ir.SymbolTable.replace_all_symbol_uses(old, new, module.operation)

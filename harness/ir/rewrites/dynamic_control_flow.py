@@ -14,13 +14,15 @@ from typing import Any
 
 from jax.extend.mlir import ir
 
+from harness.ir import mlir
 from harness.ir.rewrites import Fault, _edit
 from harness.ir.rewrites._in_place import fenced, hold
 from harness.ir.rewrites._linalg import dynamic_sizes, with_sizes
+from harness.ir.rewrites._loops import changed_state
 from harness.ir.rewrites._tensor import Tensor
 
 MENDS = Fault.WRONG_RESULT
-MARKS = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
+MARKS = mlir.CONTROL_FLOW
 
 
 def rewrite(module: Any) -> bool:
@@ -51,9 +53,9 @@ def _is_dynamic(value: Any) -> bool:
 
 def _handed_on(operation: Any) -> list[Any]:
     """The tensors that it gives, less those that a loop gives back as it got them."""
-    is_loop = operation.name == "stablehlo.while"
-    made = [each for at, each in enumerate(operation.results) if not (is_loop and _edit.is_only_carried(operation, at))]
-    return [each for each in made if isinstance(each.type, ir.RankedTensorType)]
+    if operation.name == "stablehlo.while":
+        return [operation.results[at] for at in changed_state(operation)]
+    return [each for each in operation.results if isinstance(each.type, ir.RankedTensorType)]
 
 
 def _guard_carried(loop: Any, position: int, keeps_its_sizes: bool) -> None:

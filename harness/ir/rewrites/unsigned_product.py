@@ -14,7 +14,7 @@ from harness.ir.rewrites._tensor import Tensor
 MENDS = Fault.WRONG_RESULT
 MARKS = ("xui", "<ui", "i1>")
 
-_HAND_ON = ("func.call", "stablehlo.composite", "stablehlo.while", "stablehlo.return")
+_HAND_ON = (*_edit.CALLS, "stablehlo.while", "stablehlo.return")
 _MAY_CHANGE_NOTHING = {
     *_in_place.VIEWS,
     *_in_place.SLICES,
