@@ -50,6 +50,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(InWorker(state), "harness-worker")
     else:
         config.pluginmanager.register(recorder := Recorder(state), "harness-recorder")
-        config.pluginmanager.register(Workers(state, recorder), "harness-workers")
+        config.pluginmanager.register(theirs := progress.WorkersProgress(), "harness-workers-progress")
+        config.pluginmanager.register(Workers(state, recorder, theirs), "harness-workers")
         config.pluginmanager.register(Ending(config, recorder), "harness-ending")
         benchmarks.configure(state, recorder)

@@ -1,6 +1,6 @@
 """Both ends of a channel between xdist's controller and each worker, and what is done when a worker dies.
 
-A worker sends its plan, and then each attempt. The controller sends the run's id and the fatal attempts.
+A worker sends its plan, and then each attempt and slow stage. The controller sends the run's id and the fatal attempts.
 """
 
 import contextlib
@@ -11,8 +11,10 @@ from typing import Any
 import pytest
 
 from harness.core.outcome import Stage
+from harness.core.progress import reporting_progress
 from harness.plugin.attempts import attempt_at, death_in, name_in
 from harness.plugin.plan import Plan, plan_of, planned_result
+from harness.plugin.progress import WorkersProgress
 from harness.plugin.recording import Recorder
 from harness.plugin.state import RunState
 from harness.plugin.transport import CATEGORY, PAYLOAD
@@ -24,6 +26,7 @@ CHANNEL = "harness_channel"
 class InWorker:
     def __init__(self, state: RunState) -> None:
         self._state = state
+        self._channel: Any = None
 
     @pytest.hookimpl(tryfirst=True)  # before xdist tells the controller
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -31,6 +34,16 @@ class InWorker:
             channel.setcallback(self._hear)
             channel.send(plan_of(session))
             self._state.attempts.announce = channel.send
+            self._channel = channel
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        def show(line: str) -> None:
+            with contextlib.suppress(OSError):  # the controller has ended
+                self._channel.send({"progress": line})
+
+        with reporting_progress(show) if self._channel else contextlib.nullcontext():
+            return (yield)
 
     def _hear(self, news: Mapping[str, Any]) -> None:
         self._state.run_id, self._state.attempts.fatal = news["run_id"], news["fatal"]
@@ -39,8 +52,8 @@ class InWorker:
 class Workers:
     """Lives in the controller."""
 
-    def __init__(self, state: RunState, recorder: Recorder) -> None:
-        self._state, self._recorder, self._fatal = state, recorder, state.attempts.fatal
+    def __init__(self, state: RunState, recorder: Recorder, progress: WorkersProgress) -> None:
+        self._state, self._recorder, self._progress, self._fatal = state, recorder, progress, state.attempts.fatal
         self._attempts: dict[Any, str] = {}  # the latest of each worker
 
     @pytest.hookimpl(optionalhook=True)
@@ -72,8 +85,14 @@ class Workers:
     def meet(self, node: Any, plan: Plan) -> None:
         self._recorder.expect(plan)
         self._attempts[node] = ""
-        node.workerinput[CHANNEL].setcallback(functools.partial(self._attempts.__setitem__, node))
+        node.workerinput[CHANNEL].setcallback(functools.partial(self._hear, node))
         self._tell(node)
+
+    def _hear(self, node: Any, news: str | Mapping[str, str]) -> None:
+        if isinstance(news, str):
+            self._attempts[node] = news
+        else:
+            self._progress.hear(node, news["progress"])
 
     def _tell(self, node: Any) -> None:
         with contextlib.suppress(OSError):  # it has ended
