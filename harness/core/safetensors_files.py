@@ -3,7 +3,7 @@
 import json
 import math
 import mmap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,7 @@ def as_safetensors(arrays: Mapping[str, np.ndarray]) -> tuple[bytes, dict[str, i
             "shape": (array if dtype else data[name]).shape,
             "data_offsets": [start, end],
         }
-    text = json.dumps(header).encode()
+    text = json.dumps(header, ensure_ascii=False).encode()  # IREE does not undo escapes
     text += b" " * (-(_LENGTH_BYTES + len(text)) % 64)
     first = len(text).to_bytes(_LENGTH_BYTES, "little") + text
     starts = {name: len(first) + entry["data_offsets"][0] for name, entry in header.items()}
@@ -72,3 +72,10 @@ def map_safetensors(path: Path) -> dict[str, np.ndarray]:
         offset = start + header[name]["data_offsets"][0]
         arrays[name] = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
     return arrays
+
+
+def written_plainly(path: Path, names: Iterable[str]) -> list[str]:
+    """Those that the header spells with no escape. IREE does not undo one, and so would not find the others."""
+    with path.open("rb") as file:
+        header = file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little"))
+    return [name for name in names if b"\\" not in header or f'"{name}"'.encode() in header]

@@ -14,7 +14,7 @@ from harness.core.outcome import Outcome, Stage, Verdict
 from harness.core.packing import packed, packed_size, unpacked
 from harness.core.safetensors_files import as_safetensors
 from harness.core.trial import Arrays, Call, Form, Pattern, Refusal, Trial
-from harness.core.weights import by_scope, weight_values
+from harness.core.weights import by_scope
 from harness.oracle.forms import in_form
 
 Write = Callable[[str, bytes], str]  # takes a proposed file name and the data, and returns the name that it used
@@ -48,14 +48,14 @@ def parse_array(data: bytes, entry: Mapping[str, Any]) -> np.ndarray:
 
 
 def _store_weights(write: Write, trial: Trial) -> dict[int, dict[str, Any]]:
-    """A file for each scope, which iree-run-module takes. Returns the entry of each array, by its id."""
-    entries = {}
-    for scope, arrays in by_scope(weight_values(trial.calls[-1].inputs, trial.weights)).items():
-        data, offsets = as_safetensors(arrays)
+    """A file for each scope, which iree-run-module takes. Returns the entry of each weight, by its position."""
+    entries, inputs = {}, trial.calls[-1].inputs
+    for scope, positions in by_scope({name: position for position, name in trial.weights.items()}).items():
+        data, offsets = as_safetensors({key: inputs[position] for key, position in positions.items()})
         file = write(f"{scope}.safetensors", data)
-        for key, array in arrays.items():
-            described = {"dtype": dtypes.mlir_name(array.dtype), "shape": list(array.shape)}
-            entries[id(array)] = {"file": file, "offset": offsets[key], **described}
+        for key, position in positions.items():
+            described = {"dtype": dtypes.mlir_name(inputs[position].dtype), "shape": list(inputs[position].shape)}
+            entries[position] = {"file": file, "offset": offsets[key], **described}
     return entries
 
 
@@ -63,11 +63,14 @@ def store_trial(write: Write, trial: Trial, actual: Arrays = (), joins_weights: 
     """For a trial that the oracle has settled. `actual` are the wrong outputs of its last call, if there were any."""
     texts = {"module": trial.module, "located": trial.located, "with_weights": trial.with_weights}
     # Every call has the same weights, as a rule, and they are stored once.
-    stored = _store_weights(write, trial) if joins_weights and trial.calls else {}
+    joined = _store_weights(write, trial) if joins_weights and trial.calls else {}
+    stored: dict[int, dict[str, Any]] = {}  # by an array's id
 
     def store_input(stem: str, array: np.ndarray, position: int) -> dict[str, Any]:
         if position not in trial.weights:
             return store_array(write, stem, array)
+        if position in joined and array is trial.calls[-1].inputs[position]:
+            return joined[position]
         return stored.get(id(array)) or stored.setdefault(id(array), store_array(write, stem, array))
 
     last = len(trial.calls) - 1

@@ -3,7 +3,9 @@
 import json
 import sys
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 CASE = """
     W = {"kernel": np.random.default_rng(0).standard_normal((4, 4), np.float32)}
@@ -86,3 +88,38 @@ def test_a_kept_compile_error_is_judged_once_it_compiles(project):
     run = project.pytest("cases", "--device=cpu", f"--iree-compile={project.compiler('exit 1')}")
     assert project.harness("keep", str(run.folder / run.results[0]["failure"])).status == 0
     assert project.pytest("cases/kept", "--device=cpu").verdicts == {"layer[cpu]": "pass"}
+
+
+def test_run_sh_finds_weights_that_two_sets_share_and_names_that_are_not_ascii(project):
+    project.cases("""
+        tied, ours, theirs = np.random.default_rng(0).standard_normal((3, 4), np.float32)
+
+        @case(weights({"tied": tied, "größe": ours}), weights({"tied": tied, "größe": theirs}), f32["4"])
+        def pair(a, b, x):
+            return jnp.tanh(a["tied"] * x + a["größe"]) + b["tied"] * b["größe"]
+    """)
+    run = project.pytest("cases", "--device=vmvx", f"--iree-compile={project.compiler(FAULT)}")
+    assert run.verdicts == {"pair[vmvx]": "mismatch"}, run.output
+    fixed = project.run(
+        "env", "IREE_COMPILE=iree-compile", "sh", str(run.folder / run.results[0]["failure"] / "run.sh")
+    )
+    assert fixed.status == 0, fixed.output
+
+
+def test_resume_keeps_a_result_only_while_the_values_in_its_file_are_the_same(project):
+    project.cases("""
+        @case(weights("same.safetensors"), f32["2"])
+        def same(w, x): return x * w["gain"]
+
+        @case(weights("retrained.safetensors"), f32["2"])
+        def retrained(w, x): return x * w["gain"]
+    """)
+    for name in ("same", "retrained"):
+        save_file({"gain": np.float32([1, 2])}, project.root / f"cases/{name}.safetensors")
+    stop = project.write("cases/test_z.py", "def test_stop(): raise KeyboardInterrupt")
+    first = project.pytest("cases", "--device=vmvx", "--resume")
+    same, retrained = first.results
+    stop.unlink()
+    save_file({"gain": np.float32([1, 3])}, project.root / "cases/retrained.safetensors")
+    assert "kept 1 of 2" in project.pytest("cases", "--device=vmvx", "--resume").output
+    assert same in first.results and retrained not in first.results

@@ -103,6 +103,7 @@ def test_a_plain_export_that_drops_a_weight_reads_the_others(judge, checkpoint):
         (lambda path: weights(path.with_name("absent.irpa")), "absent.irpa: No such file"),
         (lambda path: weights(path.with_name("cut.safetensors")), "cut.safetensors: not a whole"),
         (lambda path: weights({"a.b": 1.0, "a": {"b": 2.0}}), "would be named 'a.b'"),
+        (lambda path: {"a b": weights(W), "a-b": weights(W)}, "would both be named 'w.a.b'"),
         (lambda path: weights({}), "hold no array"),
     ],
 )

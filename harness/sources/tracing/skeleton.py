@@ -33,11 +33,12 @@ class Parts:
     @property
     def weight_names(self) -> dict[int, str]:
         """One set of weights has the usual scope. Several are told apart by their arguments' names."""
-        return {
-            position: scoped(SCOPE if len(self.weights) == 1 else re.sub(r"\W+", ".", path).strip("."), key)
-            for path, keys in self.weights.items()
-            for position, key in keys.items()
-        }
+        paths: dict[str, str] = {}
+        for path in self.weights:
+            scope = SCOPE if len(self.weights) == 1 else _dotted(path)
+            if paths.setdefault(scope, path) != path:
+                raise UsageError(f"the weights {paths[scope]} and {path} would both be named {scope!r}; rename one")
+        return {at: scoped(scope, key) for scope, path in paths.items() for at, key in self.weights[path].items()}
 
     def add(self, leaf: Any, path: str) -> None:
         self.leaves.append(leaf)
@@ -277,7 +278,7 @@ def _split_weights(weights: Weights, path: str, parts: Parts) -> Skeleton:
     if len(parts.weights) > sets_before:
         raise UsageError(f"the weights {path} hold other weights; call harness.weights once, on the whole")
     # A lone array is named after its argument.
-    keys = dict(enumerate((name or re.sub(r"\W+", ".", path).strip(".") for name in content.names()), first))
+    keys = dict(enumerate((name or _dotted(path) for name in content.names()), first))
     if not keys:
         raise UsageError(f"the weights {path} hold no array")
     for key in (key for key, count in Counter(keys.values()).items() if count > 1):
@@ -286,6 +287,10 @@ def _split_weights(weights: Weights, path: str, parts: Parts) -> Skeleton:
         parts.leaves[first:] = weight_trees.filled(file, {key: parts.leaves[i] for i, key in keys.items()}).values()
     parts.is_plain, parts.weights[path] = False, keys
     return _Weights(content)
+
+
+def _dotted(path: str) -> str:
+    return re.sub(r"\W+", ".", path).strip(".")
 
 
 def _split_node(value: Any, path: str, parts: Parts, numbers_are_static: bool) -> Skeleton:

@@ -12,7 +12,7 @@ from harness.core import dtypes
 from harness.core.case import Lazy
 from harness.core.errors import UsageError, unknown_name
 from harness.core.mapped import MappedFile, remember_origins
-from harness.core.safetensors_files import map_safetensors
+from harness.core.safetensors_files import map_safetensors, written_plainly
 from harness.core.spec import Spec
 from harness.core.weights import Weights
 from harness.ir.mlir import TensorType
@@ -40,12 +40,13 @@ def mapped_weights(path: Path, untyped: Mapping[str, TensorType] | None = None) 
         if path.suffix.lower() == ".irpa":
             from harness.backends.iree.archive import read_archive  # loads IREE's runtime
 
-            arrays = read_archive(path, untyped)
+            arrays = found_by_iree = read_archive(path, untyped)
         else:
             arrays = map_safetensors(path)
+            found_by_iree = {name: arrays[name] for name in written_plainly(path, arrays)}
     except (OSError, UsageError) as error:
         raise UsageError(f"cannot read the weights {path}: {getattr(error, 'strerror', None) or error}") from None
-    remember_origins(file, arrays)
+    remember_origins(file, found_by_iree)
     return arrays
 
 

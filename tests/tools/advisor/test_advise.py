@@ -44,6 +44,10 @@ def flat(x):
 @case(f32["n"], dynamic={"n": [4]}, constraints="n >= 4")
 def plus(x):
     return x + x
+
+@case(weights({"gain": np.float32([2, 3])}), f32["n,2"], sizes={"n": [4]})
+def gained(w, x):
+    return x * w["gain"]
 """
 
 
@@ -92,6 +96,11 @@ def test_a_length_outside_the_constraints_rules_out_the_dynamic_artifact(engine,
     advice = advise(engine, target, file, "plus", range(3, 30))
     assert "n=3" in advice.strategy("dynamic").problem
     assert advice.winner == "buckets" and advice.edges[-1] >= 29
+
+
+def test_every_strategy_is_right_with_weights(engine, target, file):
+    advice = advise(engine, target, file, "gained", [5, 6])
+    assert [each.problem for each in advice.strategies] == [None] * 4
 
 
 def test_nothing_is_advised_when_the_compiler_is_wrong(engine, project, target, file):
