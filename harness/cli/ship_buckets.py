@@ -17,10 +17,11 @@ from harness.run.engine import Engine
 from harness.run.setup import Setup
 from harness.sources.helpers import HELPERS
 from harness.store.benchmarks import ADVICE_FILE
-from harness.tools.advisor.lengths import read_lengths
 from harness.tools.advisor.padding import padded_call, settled_calls, why_padding_fails
 from harness.tools.advisor.workload import Workload, cases_in, make_workload
 from harness.tools.ship.judging import Order
+
+_LONGEST_STRIDE = 4
 
 
 def bucket_orders(setup: Setup, items: Sequence[CaseItem], target: Target, given: str) -> list[Order]:
@@ -31,13 +32,16 @@ def bucket_orders(setup: Setup, items: Sequence[CaseItem], target: Target, given
     HELPERS.turn_to((item := items[0]).path)
     workload = _workload(items, size, edges, held)
     starts = [_shortest(engine, workload, least, edges[0]), *(edge + 1 for edge in edges[:-1])]
-    bucket = {"size": size, **_shapes(engine, workload, target, sorted({*starts, *edges}))}
+    between = {edge: _lengths_between(engine, workload, start, edge) for start, edge in zip(starts, edges, strict=True)}
+    lengths = sorted({*starts, *edges}.union(*between.values()))
+    bucket = {"size": size, **_shapes(engine, workload, target, lengths)}
     bucket["constraints"] = [*workload.case.constraints, f"{size} >= {starts[0]}"]
     orders = []
     for start, edge in zip(starts, edges, strict=True):
         with stage(f"checking that padding from {start} to {edge} changes nothing"):
-            if problem := start < edge and why_padding_fails(engine, workload, start, edge):
-                raise StageError(Verdict.MISMATCH, Stage.REFERENCE, f"nothing was shipped: {problem}")
+            for length in [start, *between[edge]] if start < edge else ():
+                if problem := why_padding_fails(engine, workload, length, edge):
+                    raise StageError(Verdict.MISMATCH, Stage.REFERENCE, f"nothing was shipped: {problem}")
             subject = workload.at(edge)
             at_edge, label = settled_calls(engine, subject)[0], f"{size}={start} padded to {edge}"
             shorter = settled_calls(engine, workload.at(start)) if start < edge else ()
@@ -81,13 +85,16 @@ def _read(given: str) -> tuple[str, list[int], int, dict[str, Any]]:
     size, equals, text = (part.strip() for part in given.partition("="))
     path = Path(given).expanduser()
     if equals and size.isidentifier() and not path.exists():
-        return size, sorted(read_lengths(size, text, None, None)), 1, {}
+        words = text.strip("[]()").replace(",", " ").split()
+        if not (words and all(word.isdecimal() and int(word) for word in words)):
+            raise UsageError(f"--buckets takes edges that are whole numbers above 0, as in {size}=64,128, not {text!r}")
+        return size, sorted(set(map(int, words))), 1, {}
     path = path / ADVICE_FILE if path.is_dir() else path
     try:
         advice = json.loads(path.read_bytes())
         if advice["format"] > ADVICE_FORMAT:
             raise NewerFormat(path, advice["format"], ADVICE_FORMAT)
-        size, edges, least = str(advice["size"]), sorted(map(int, advice["edges"])), int(min(advice["lengths"]))
+        size, edges, least = str(advice["size"]), sorted(set(map(int, advice["edges"]))), int(min(advice["lengths"]))
         held = dict(advice["variant"])
     except UsageError:
         raise
@@ -108,6 +115,14 @@ def _shortest(engine: Engine, workload: Workload, least: int, edge: int) -> int:
     return min(least + 8, edge)
 
 
+def _lengths_between(engine: Engine, workload: Workload, start: int, edge: int) -> list[int]:
+    """With the edge they leave every remainder by 4, on which the windows of a strided convolution depend."""
+    lengths = [
+        each for each in range(max(start + 1, edge - _LONGEST_STRIDE + 1), edge) if (each - start) % _LONGEST_STRIDE
+    ]
+    return [each for each in lengths if not engine.trials.without_calls(workload.at(each)).obstacle]
+
+
 def _shapes(engine: Engine, workload: Workload, target: Target, lengths: Sequence[int]) -> dict[str, Any]:
     """Of the arguments and the results, in terms of the size, for the wrapper that pads and cuts."""
 
@@ -123,7 +138,6 @@ def _shapes(engine: Engine, workload: Workload, target: Target, lengths: Sequenc
     try:
         return at(workload.dynamic(lengths))
     except StageError:  # it may need the size as a number, which is one reason for buckets
-        lengths = sorted({*lengths, max(lengths[-1] - 1, lengths[0])})
         found = [at(workload.at(length)) for length in lengths]
     return {
         kind: [

@@ -56,6 +56,15 @@ def test_a_program_is_shipped_with_its_state(project):
     assert second.report()["total"].tolist() == [4, 8, 12] and second.report()["last"].shape == (4, 3)
 
 
+def test_buckets_are_refused_where_only_some_lengths_can_be_padded(project):
+    project.cases("""
+        @case(f32["1,1,n"], f32["1,1,3"], dynamic={"n": [5]})
+        def halved(x, kernel): return lax.conv(x, kernel, [2], "SAME")
+    """)
+    run = project.harness("ship", "cases", "--buckets", "n=3", "--device=vmvx")
+    assert run.status == 1 and "At n=2 padded to 3" in run.output, run.output
+
+
 @pytest.mark.slow
 def test_buckets_pad_and_choose(project):
     project.cases(MEAN)
