@@ -24,7 +24,7 @@ from harness.sources.helpers import HELPERS
 from harness.store.runs import RunWriter, new_run_id, run_folder
 from harness.tools.ship.folder import check_replaceable, write_shipment
 from harness.tools.ship.judging import Order, judged, objection
-from harness.tools.ship.targets import shipping_target
+from harness.tools.ship.targets import check_cpu, shipping_target
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,8 +65,10 @@ def _ship(collected: Collected, arguments: argparse.Namespace) -> int:
         with stage(title := f"[{number}/{len(orders)}] {order.listing.id}"):
             outcome, passed = judged(setup, order)
         tell(f"{title}  {outcome.verdict}{', weak' * outcome.weak}")
-        if passed and passed.calling.has_made_up_weights:
-            tell(f"warning: the weights of {order.name} are specs, so the values that are shipped were drawn at random")
+        for note in passed.notes if passed else ():
+            tell(f"  note: {note}")
+        if passed and passed.built.artifact.origin and arguments.cpu:
+            check_cpu(setup.engine, target, passed.built.artifact)
         shipment += [passed] if passed and order.is_shipped else []
         failures += [(order, outcome)] if outcome.verdict.is_failure else []
         refusals += [] if passed else [f"{order.listing.id}: {objection(order, outcome)}"]
@@ -130,14 +132,13 @@ def _record(setup: Setup, failures: Sequence[tuple[Order, Outcome]], arguments: 
 
 def _summary(manifest: Mapping[str, Any], folder: Path) -> Iterator[str]:
     target, modules = manifest["target"], manifest["modules"].values()
-    weights = dict.fromkeys(each["file"] for module in modules for each in module["weights"].values())
+    weights = {each["file"]: "" for module in modules for each in module["weights"].values()}
     yield f"shipped to {folder}, for {target['device']} with the config {target['config']}:"
-    for name, rewrites in [
-        *((each["binary"], each["rewrites"]) for each in modules),
-        *((each, ()) for each in weights),
-    ]:
-        yield f"  {name}  {manifest['files'][name]['bytes']:,} bytes" + f", with {', '.join(rewrites)}" * bool(rewrites)
+    for name, remark in ({each["binary"]: _remark(each) for each in modules} | weights).items():
+        yield f"  {name}  {manifest['files'][name]['bytes']:,} bytes{remark}"
     for name, module in manifest["modules"].items():
+        if module["made_up_weights"]:
+            yield f"warning: the weights of {name} are specs, so their values are made up. `load` needs weights="
         functions = module["functions"].items()
         if unjudged := [each for each, entry in functions if not entry["judged_calls"] and not each.startswith("_")]:
             yield f"warning: {name} never calls {', '.join(unjudged)}, which is in its binary and was not judged"
@@ -145,3 +146,9 @@ def _summary(manifest: Mapping[str, Any], folder: Path) -> Iterator[str]:
         needs = f", and needs {', '.join(target['needs'])}" * bool(target["needs"])
         yield f"target CPU: {target['cpu']} ({target['architecture']}){needs}. --cpu chooses an older one"
     yield f"check it where it is to run: sh {shlex.quote(str(folder / 'run.sh'))}"
+
+
+def _remark(module: Mapping[str, Any]) -> str:
+    if module["built_elsewhere"]:
+        return ", as it was built elsewhere"
+    return f", with {', '.join(module['rewrites'])}" if module["rewrites"] else ""

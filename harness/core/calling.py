@@ -43,11 +43,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class Accessors:
-    """Two functions of a Program's module, which get and set some of its state."""
+    """Two functions of a Program's module, which get and set some of its state. An artifact= may lack them."""
 
     names: Sequence[str]
-    get: str
-    set: str
+    get: str | None = None
+    set: str | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from harness.core.large_constants import filled_in, is_constant
 from harness.core.outcome import Stage, Verdict
 from harness.core.target import Device, Target
 from harness.core.trial import Trial
-from harness.core.weights import WeightNames, renumbered, without_weights
+from harness.core.weights import WeightNames, renumbered, scope_and_key, without_weights
 from harness.ir.rewrites import Rewritten, matching, rewritten
 
 
@@ -54,8 +54,10 @@ def with_parameters(trial: Trial, backend: Backend) -> tuple[Trial, WeightNames]
     located = trial.located and _with_weights(trial.located, names, True)[0]
     if not isinstance(backend, FillsInConstants):
         module, located = filled_in(module), ""
-    is_unknown = trial.artifact and trial.artifact.origin  # the user's own binary may read others
-    return replace(trial, module=module, located=located), trial.weights if is_unknown else needed
+    if trial.artifact and trial.artifact.origin:  # the user's own binary may read others, and then holds their names
+        binary = trial.artifact.binary
+        needed = {at: name for at, name in names if at in needed or scope_and_key(name)[1].encode() in binary}
+    return replace(trial, module=module, located=located), needed
 
 
 def _constants_of(trial: Trial) -> WeightNames:

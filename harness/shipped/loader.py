@@ -43,7 +43,7 @@ _RUNTIME_ERRORS = (RuntimeError, ValueError, IndexError, NotImplementedError)
 def load(
     folder: str | os.PathLike[str],
     *,
-    weights: str | os.PathLike[str] | None = None,
+    weights: str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None = None,
     threads: int | None = None,
     verify: bool = True,
 ) -> "Shipped":
@@ -54,7 +54,8 @@ def load(
     Args:
         folder: The folder, with its `manifest.json`.
         weights: A `.safetensors` or `.irpa` file to use in place of the shipped weights. It must have the same names,
-            shapes and dtypes. Nothing was judged on its values.
+            shapes and dtypes. Nothing was judged on its values. If the folder has several files of weights, a
+            dictionary gives a new file for some of them, as in `{"weights-2.irpa": "critic.safetensors"}`.
         threads: How many threads a CPU uses. The default is the number that the folder was shipped with.
         verify: Whether to compare the binaries and the weights with their hashes, which reads the whole of each.
 
@@ -62,9 +63,10 @@ def load(
         An object with an attribute for each case, which is called like the function without its weights.
 
     Raises:
-        UsageError: If a file is missing or has changed, or this machine lacks the device or the CPU's features.
+        UsageError: If a file is missing or has changed, or this machine lacks the device or the CPU's features. Also
+            if `weights` does not fit, or is left out although the weights were made up from specs.
     """
-    return Shipped(Path(folder).expanduser(), weights and Path(weights).expanduser(), threads, verify)
+    return Shipped(Path(folder).expanduser(), weights, threads, verify)
 
 
 class Shipped:
@@ -81,7 +83,7 @@ class Shipped:
         try:
             target, modules = self.manifest["target"], self.manifest["modules"]
             check_machine(target)
-            files = _Files(folder, self.manifest["files"], weights, verify)
+            files = _Files(folder, self.manifest["files"], _replacements(modules, weights), verify)
             device = _Device(target, threads or target["threads"])
             binaries = {name: _Binary(entry, files, device) for name, entry in modules.items()}
             self._members = _members(binaries)
@@ -111,7 +113,7 @@ class Shipped:
         """
         if len(self._cases) != 1:
             raise UsageError(f"the folder has several cases; call one by its name: {', '.join(self._cases)}")
-        return self._members[self._cases[0]](*arguments, **named)
+        return self[self._cases[0]](*arguments, **named)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._members)
@@ -125,8 +127,11 @@ def _members(binaries: Mapping[str, "_Binary"]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     variants: dict[str, list[_Binary]] = collections.defaultdict(list)
     for name, binary in binaries.items():
-        members[name] = Instance(binary) if "state" in binary.entry else Function([binary])
-        variants[binary.entry["case"]].append(binary)
+        if "state" in binary.entry:
+            members[name] = Instance(binary)
+        else:
+            members[name] = Function([binary])
+            variants[binary.entry["case"]].append(binary)
     return {case: Function(group) for case, group in variants.items() if case not in members} | members
 
 
@@ -182,11 +187,38 @@ def _has_feature(name: str, machine: str) -> bool:
     return listed is None or name in listed
 
 
+def _replacements(modules: Entry, given: Any) -> dict[str, Path]:
+    """The file that stands in for each of the folder's files of weights, as `load` was asked."""
+    names: dict[str, set[str]] = collections.defaultdict(set)
+    for each in (each for module in modules.values() for each in module["weights"].values()):
+        names[each["file"]].update(each["values"])
+    if given is not None and not names:
+        raise UsageError("these binaries read no weights, so weights= would change nothing. Ship with harness.weights")
+    if isinstance(given, str | os.PathLike):
+        counts = collections.Counter(name for held in names.values() for name in held)
+        for name in (name for name, count in counts.items() if count > 1):
+            files = [file for file, held in names.items() if name in held]
+            raise UsageError(
+                f"{' and '.join(files)} each hold a weight {name!r} of their own, so one file cannot stand for them. "
+                f"Say which it replaces, as in weights={{{files[0]!r}: {os.fspath(given)!r}}}"
+            )
+        given = dict.fromkeys(names, given)
+    given = {} if given is None else given
+    if not (isinstance(given, Mapping) and all(isinstance(each, str | os.PathLike) for each in given.values())):
+        raise UsageError("weights= takes the path of a file, or a dictionary of paths. Save arrays to a file first")
+    for file in given.keys() - names.keys():
+        raise UsageError(f"the folder has no weights called {file!r}; it has {', '.join(names)}")
+    for name, module in modules.items():
+        if module.get("made_up_weights") and not any(each["file"] in given for each in module["weights"].values()):
+            raise UsageError(f"{name} was shipped with specs for weights, so its values are made up; give weights=")
+    return {file: Path(path).expanduser() for file, path in given.items()}
+
+
 class _Files:
     """Each is checked and opened once, for all the binaries that use it."""
 
-    def __init__(self, folder: Path, listed: Entry, other_weights: Path | None, verify: bool) -> None:
-        self._folder, self._listed, self._other_weights, self._verify = folder, listed, other_weights, verify
+    def __init__(self, folder: Path, listed: Entry, replacements: Mapping[str, Path], verify: bool) -> None:
+        self._folder, self._listed, self._replacements, self._verify = folder, listed, replacements, verify
         self._indices: dict[Path, Any] = {}
 
     def path(self, name: str) -> Path:
@@ -202,9 +234,10 @@ class _Files:
         raise UsageError(f"{path} {problem}. Copy it again, or to use other weights, give them as weights=")
 
     def provider(self, scope: str, entry: Entry) -> Any:
-        path = self._other_weights or self._folder / entry["file"]
+        other = self._replacements.get(entry["file"])
+        path = other or self._folder / entry["file"]
         if path not in self._indices:
-            self._indices[path] = _index(self._other_weights or self.path(entry["file"]))
+            self._indices[path] = _index(other or self.path(entry["file"]))
         held, header = dict(self._indices[path].items()), _header(path)
         for name, wanted in entry["values"].items():
             if name not in held:
@@ -515,18 +548,23 @@ class Instance:
                 self._shapes[each["name"]] = tuple(_value(size, sizes) for size in each["shape"])
         return outputs
 
+    def _groups(self) -> Sequence[Entry]:
+        if not all(group["get"] for group in self._binary.entry["state"]):
+            raise UsageError("this binary was built elsewhere, and has no functions that get and set its state")
+        return self._binary.entry["state"]
+
     def get_state(self) -> dict[str, np.ndarray]:
         """Returns what its methods store, by name. `np.savez(file, **state)` saves that."""
         state: dict[str, np.ndarray] = {}
         with self._binary.lock:
-            for group in self._binary.entry["state"]:
+            for group in self._groups():
                 if all(each["name"] in self._shapes for each in self._functions[group["get"]]["reads"]):
                     state.update(zip(group["names"], self._call(group["get"], []), strict=True))
         return state
 
     def set_state(self, values: Mapping[str, Any]) -> None:
         """Takes what `get_state` or `np.load` gave. Names that are not given stay as they are."""
-        groups = self._binary.entry["state"]
+        groups = self._groups()
         known = [name for group in groups for name in group["names"]]
         for name in (name for name in values if name not in known):
             raise UsageError(f"the Program has no state called {name!r}; it has {', '.join(known) or 'none'}")
@@ -589,6 +627,8 @@ def _as_array(value: Any, wanted: Entry) -> Any:
         array = value if isinstance(value, DeviceArray) else np.asarray(value)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{wanted['name']} must be {_described(wanted)}, and is not an array: {error}") from None
+    if array.dtype == np.dtype(f"V{dtype.itemsize}") and dtype.kind == "V":  # as np.save leaves a bfloat16
+        return array.view(dtype)
     if not hasattr(value, "dtype") and array.dtype.kind in "biufc":
         rounds = "float" in dtype.name and array.dtype.kind != "c"
         if rounds or dtype.kind == "c" or (array.dtype.kind in "biu" and (array.astype(dtype) == array).all()):

@@ -5,6 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+import iree.runtime as rt
+from jax.extend.mlir import ir
+
 from harness.backends.iree.binaries import Declared, Signature, signature_of, signatures_of
 from harness.core import dtypes
 from harness.core.artifact import Artifact
@@ -12,6 +15,7 @@ from harness.core.calling import Calling
 from harness.core.errors import UsageError
 from harness.core.trial import Call, Trial
 from harness.core.weights import WeightNames, renumbered, without_weights
+from harness.ir import mlir
 from harness.ir.edits import public_functions
 from harness.ir.interface import Interface
 from harness.ir.mlir import TensorType
@@ -23,7 +27,7 @@ Described = TypeVar("Described")
 def with_artifact(draft: Draft, path: Path, donated: tuple[int, ...]) -> Draft:
     """Raises UsageError unless the binary takes and gives what the function does."""
     binary, signature = _read(path, signature_of)
-    trial = replace(draft.trial, artifact=Artifact(binary, origin=path.name), caveat=None)
+    trial = replace(_standing_for(draft.trial, binary, path), caveat=None)
     misfit = _misfit(signature, Interface(trial.module), trial.weights)
     if misfit is None:
 
@@ -56,7 +60,15 @@ def program_artifact(trial: Trial, path: Path, methods: Collection[str]) -> tupl
         if misfit and name in methods:
             raise UsageError(f"{path.name} does not fit the method {name}: {misfit}. Build it again, or fix the class")
         present |= set() if misfit else {name}
-    return replace(trial, artifact=Artifact(binary, origin=path.name)), present
+    return _standing_for(trial, binary, path), present
+
+
+def _standing_for(trial: Trial, binary: bytes, path: Path) -> Trial:
+    """The module takes the binary's name, by which a run.sh imports its functions."""
+    with mlir.parsed(trial.module) as module:
+        name = rt.VmModule.copy_buffer(rt.VmInstance(), binary).name
+        module.operation.attributes["sym_name"] = ir.StringAttr.get(name)
+        return replace(trial, module=mlir.to_text(module), artifact=Artifact(binary, origin=path.name))
 
 
 def _read(path: Path, describe: Callable[[bytes], Described]) -> tuple[bytes, Described]:

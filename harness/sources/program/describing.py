@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from harness.core.calling import Accessors, Calling, Entry, Value, flat_entry
+from harness.core.spec import Spec
 from harness.sources.program.layout import Slot
 from harness.sources.program.state import Group
 from harness.sources.program.traced import Method, Traced
@@ -15,15 +16,19 @@ from harness.sources.tracing.skeleton import Parts, argument_outlines, split_eac
 
 
 def calling_of(traced: Traced, groups: Sequence[Group]) -> Calling:
+    """`groups` are those whose functions the binary has."""
     functions = {name: _entry(method) for name, method in traced.methods.items()}
     for group in groups:
         values = [Value(slot.name, slot.dtype, _named_sizes(slot)) for slot in group.slots]
         open_ones = _of_open_size(group.slots, values)
         functions[group.getter] = flat_entry([], values, reads=open_ones)
         functions[group.setter] = flat_entry(values, [], writes=open_ones)
-    return Calling(
-        functions, [Accessors([slot.name for slot in each.slots], each.getter, each.setter) for each in groups]
-    )
+    state = [
+        Accessors([slot.name for slot in each.slots], *((each.getter, each.setter) if each.getter in functions else ()))
+        for each in traced.groups
+    ]
+    has_specs = any(isinstance(slot.example, Spec | jax.ShapeDtypeStruct) for slot in traced.weights.values())
+    return Calling(functions, state, has_specs)
 
 
 def _named_sizes(slot: Slot) -> tuple[int | str, ...]:

@@ -1,6 +1,7 @@
 """Writes a shipped folder, which appears whole or not at all. docs/reference/formats.md describes it."""
 
 import contextlib
+import hashlib
 import json
 import os
 import shutil
@@ -11,12 +12,16 @@ from typing import Any
 
 from harness.backends.iree.buffers import element_type
 from harness.backends.iree.cpus import Cpu, cpu_of
+from harness.backends.iree.tools import stock_tool
+from harness.backends.process.child import Limits, run_tool
 from harness.core import dtypes
 from harness.core.atomic import write_folder
 from harness.core.calling import Entry, Value
-from harness.core.errors import UsageError
+from harness.core.errors import StageError, UsageError
+from harness.core.outcome import Stage, Verdict
 from harness.core.progress import stage
 from harness.core.trial import Trial
+from harness.run.settings import DEFAULT_TIMEOUT
 from harness.run.setup import Setup
 from harness.shipped import loader
 from harness.shipped.loader import MANIFEST, SHIP_FORMAT, sha256_of
@@ -38,11 +43,7 @@ def check_replaceable(folder: Path) -> None:
         return
     if not folder.is_dir():
         raise UsageError(f"{folder} is a file; give --output the name of a folder")
-    try:
-        listed = dict(json.loads((folder / MANIFEST).read_bytes())["files"])
-        hashes = {MANIFEST: sha256_of(folder / MANIFEST)} | {name: each["sha256"] for name, each in listed.items()}
-    except (OSError, ValueError, KeyError, TypeError):
-        hashes = {}
+    hashes = _as_shipped(folder)
     for file in (each for each in folder.rglob("*") if not each.is_dir() or each.is_symlink()):
         name = file.relative_to(folder).as_posix()
         is_ours = name in hashes and not file.is_symlink() and sha256_of(file) == hashes[name]
@@ -51,6 +52,23 @@ def check_replaceable(folder: Path) -> None:
                 f"{folder} holds {name}, which is not as `harness ship` wrote it, and the whole folder would be "
                 "replaced. Choose another --output, or move that file away"
             )
+
+
+def _as_shipped(folder: Path) -> dict[str, str]:
+    """The hash of each file. The manifest is among them only if it is ours, and says what it said then."""
+    try:
+        manifest = dict(json.loads((folder / MANIFEST).read_bytes()))
+        hashes = {name: each["sha256"] for name, each in manifest["files"].items()}
+        seal = manifest.pop("seal", None)
+        is_ours = seal == _seal(manifest) if seal else {"format", "target", "modules"} <= manifest.keys()
+        return hashes | ({MANIFEST: sha256_of(folder / MANIFEST)} if is_ours else {})
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _seal(manifest: Mapping[str, Any]) -> str:
+    """Of the fields as they are read back, since JSON has only text for keys."""
+    return hashlib.sha256(json.dumps(json.loads(json.dumps(manifest)), sort_keys=True).encode()).hexdigest()
 
 
 @contextlib.contextmanager
@@ -88,7 +106,7 @@ def write_shipment(setup: Setup, shipment: Sequence[Passed], destination: Path) 
             for passed, its_weights in zip(shipment, weights, strict=True)
         }
         shutil.copyfile(loader.__file__, folder / "load.py")
-        manifest = {
+        manifest: dict[str, Any] = {
             "format": SHIP_FORMAT,
             "versions": setup.versions(target),
             "commit": provenance.commit(setup.root),
@@ -97,9 +115,25 @@ def write_shipment(setup: Setup, shipment: Sequence[Passed], destination: Path) 
             "files": _listed(folder, sorted(each for each in folder.rglob("*") if each.is_file())),
         }
         write_folder(folder, {"run.sh": run_script(manifest).encode()})
-        manifest["files"] |= _listed(folder, [folder / "run.sh"])  # type: ignore[operator]
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+        manifest["files"] |= _listed(folder, [folder / "run.sh"])
+        (folder / MANIFEST).write_text(json.dumps({**manifest, "seal": _seal(manifest)}, indent=1) + "\n")
+        _rehearse(setup, shipment, folder)
     return manifest
+
+
+def _rehearse(setup: Setup, shipment: Sequence[Passed], folder: Path) -> None:
+    """IREE's own tools read the weights and the samples in ways of their own, so run.sh is tried where it can be."""
+    target = shipment[0].order.listing.target
+    if target.device.runner or target.is_emulated or not target.device.driver.startswith("local"):
+        return
+    setup.engine.backends.host(target).close()  # frees its copy of the weights
+    limits = Limits(sum(2 * max(each.built.limits.seconds, DEFAULT_TIMEOUT) for each in shipment))
+    command = ["env", f"IREE_RUN_MODULE={stock_tool('iree-run-module')}", "sh", str(folder / "run.sh")]
+    with stage("trying run.sh"):
+        ending, output = run_tool("run.sh", command, Stage.RUN, limits)
+    if ending.status:
+        message = f"the cases passed, but the folder's own run.sh {ending}, so nothing was shipped:\n{output[-2000:]}"
+        raise StageError(Verdict.ERROR, Stage.RUN, message, output)
 
 
 def _listed(folder: Path, files: Sequence[Path]) -> dict[str, Any]:
@@ -127,8 +161,9 @@ def _write_module(setup: Setup, passed: Passed, weights: Mapping[str, Any], cpu:
         "built_elsewhere": bool(built.artifact.origin),
         "flags": built.flags,
         "rewrites": built.rewrites,
-        "verdict": {"margin": outcome.margin, "resolution": outcome.resolution, "notes": outcome.hints},
+        "verdict": {"margin": outcome.margin, "resolution": outcome.resolution, "notes": passed.notes},
         "weights": weights,
+        "made_up_weights": bool(weights) and passed.calling.has_made_up_weights,
         "functions": {name: _function(passed, name, entry) for name, entry in passed.calling.functions.items()},
         **({} if state is None else {"state": list(map(asdict, state))}),
         **({"bucket": order.bucket} if order.bucket else {}),

@@ -34,6 +34,11 @@ class Passed:
     outcome: Outcome
     calling: Calling
 
+    @property
+    def notes(self) -> list[str]:
+        """An export's caveat says how to get the module that passed, which is what is shipped."""
+        return [each for each in self.outcome.hints if self.built.artifact.origin or each != self.trial.caveat]
+
 
 def judged(setup: Setup, order: Order) -> tuple[Outcome, Passed | None]:
     """With the second unless `objection` has one."""
@@ -61,4 +66,9 @@ def objection(order: Order, outcome: Outcome) -> str | None:
         return "it expects a refusal (raises=), so it has no binary. Leave it out, as with --deselect"
     if outcome.verdict is not Verdict.PASS:
         return f"it was not shown to be right: {outcome.message}"
+    if outcome.is_unsteady:  # `load` runs all the binaries of a folder in one process
+        return (
+            "it failed after the cases before it had run, and passed only in a fresh process. One of them may write "
+            "outside its buffers, or this one may read memory that it has not set"
+        )
     return f"its pass shows too little: {outcome.message}" if outcome.weak else None

@@ -46,7 +46,9 @@ def _chosen(passed: Passed) -> Sequence[Call]:
         pairs = zip(passed.built.parameters(call.inputs).values(), shipped.values(), strict=True)
         return all(own is each or identical(own, each) for own, each in pairs)
 
-    calls = [call for call in passed.trial.calls if not call.is_extra and has_those_weights(call)]
+    # The bounds of a padded call are for its cut results.
+    whole = [call for call in passed.trial.calls if not call.is_extra and call not in passed.order.more_calls]
+    calls = list(filter(has_those_weights, whole))
     # At a size of 1 a result may show little.
     outcomes = dict(zip(passed.trial.calls, passed.outcome.calls, strict=True))
     return [min(calls, key=lambda call: (bool(outcomes[call].weakness), 1 in call.sizes.values()))]

@@ -17,7 +17,7 @@ run=${IREE_RUN_MODULE:-iree-run-module}
 fail() { printf '%s\\n' "$1" >&2; exit "${2:-1}"; }
 run=$(command -v "$run") || fail 'needs iree-run-module on PATH: pip install iree-base-runtime' 127
 case "$run" in /*) ;; *) run=$PWD/$run ;; esac
-cd "$(dirname "$0")"
+CDPATH= cd -- "$(dirname -- "$0")"
 out=$(mktemp -d)
 trap 'rm -rf "$out"' EXIT
 hash_of() { if command -v sha256sum > /dev/null; then sha256sum; else shasum -a 256; fi < "$1" | cut -c1-64; }
@@ -25,6 +25,7 @@ same() {
   [ -f "$2" ] || fail "$2 is missing; copy the whole folder again"
   [ "$(hash_of "$2")" = "$1" ] || fail "$2 has changed since it was shipped; copy it again"
 }
+[ -f manifest.json ] || fail 'manifest.json is missing; copy the whole folder again'
 why=
 """
 _CPU_CHECK = """machine=$(uname -m | sed 's/^amd64$/x86_64/; s/^arm64$/aarch64/')
@@ -82,6 +83,8 @@ def _steps(name: str, module: Entry, target: Entry) -> Iterator[str]:
     names = ", ".join(f"{number} is {output['path']}" for number, (output, _) in enumerate(checked))
     wrong = f"{module['binary']} gives wrong results here. Above, each result counts wrong elements: {names}"
     yield _command([*words, *["--expected_output=i32=0"] * len(checked)], shlex.quote(wrong))
+    if checked:  # an exit status of 0 alone may come from a wrapper that ran nothing
+        yield 'grep -q SUCCESS "$out/log" || fail "$run compared nothing, so it is no iree-run-module"'
     yield f"echo {shlex.quote(f'{name}: right')}"
 
 

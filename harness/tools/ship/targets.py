@@ -7,6 +7,7 @@ from harness.backends.devices import BUILT_IN
 from harness.backends.iree.cpus import Cpu, cpu_of, stating_flags
 from harness.backends.iree.devices import SMALLEST_KERNEL
 from harness.backends.iree.rows import runtime_flags
+from harness.core.artifact import Artifact
 from harness.core.config import BUILT_IN_CONFIGS, WORKAROUNDS, Config
 from harness.core.cpu_flags import CPU_FLAG, FEATURES_FLAG, names_the_host
 from harness.core.errors import StageError, UsageError
@@ -44,6 +45,16 @@ def shipping_target(setup: Setup, cpu_name: str | None) -> Target:
     return (
         _with_flags(target, *stating_flags(cpu)[:2]) if names_the_host(setup.engine.backends.flags(target)) else target
     )
+
+
+def check_cpu(engine: Engine, target: Target, artifact: Artifact) -> None:
+    """--cpu cannot change a binary that was built elsewhere, so that must need no more than the CPU has."""
+    own, wanted = cpu_of(artifact.binary), _cpu_for(engine, target)
+    if own and wanted and (lacking := [name for name in own.needs if name not in wanted.needs]):
+        raise UsageError(
+            f"{artifact.origin} was built for {own.name}, and {wanted.name} lacks {', '.join(lacking)}. "
+            "Build it again for that CPU, or leave out --cpu"
+        )
 
 
 def _with_flags(target: Target, *flags: str) -> Target:

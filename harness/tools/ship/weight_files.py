@@ -49,7 +49,7 @@ class WeightFiles:
         source = sources.pop() if len(sources) == 1 else None
         file = next((each for each in self._files if each.can_hold(source, arrays)), None)
         if file is None:
-            wanted = Path(safe_file_name(source.path.name) if source else "weights.irpa")
+            wanted = source.path if source else Path("weights.irpa")
             self._files.append(file := _File(_free_name(wanted, [each.name for each in self._files]), source, {}))
         file.arrays.update(arrays)
         return file
@@ -66,7 +66,7 @@ class WeightFiles:
 
 def _free_name(wanted: Path, taken: Sequence[str]) -> str:
     endings = ["", *(f"-{number}" for number in range(2, len(taken) + 2))]
-    names = [f"{wanted.stem}{ending}{wanted.suffix.lower()}" for ending in endings]
+    names = [f"{safe_file_name(wanted.stem)}{ending}{wanted.suffix.lower()}" for ending in endings]
     return next(name for name in names if name.lower() not in map(str.lower, taken))
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import platform
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,9 @@ import pytest
 from safetensors.numpy import save_file
 
 import harness
+from harness.backends.iree.tools import stock_tool
 from harness.shipped import loader
+from harness.tools.ship.folder import check_replaceable
 
 RNG = np.random.default_rng(0)
 W = {"table": RNG.standard_normal((10, 4), np.float32), "bias": RNG.standard_normal(4, np.float32)}
@@ -29,6 +32,34 @@ CASES = """
     @case(weights({"scale": np.arange(1, 5).astype(jnp.bfloat16)}), bf16["n,4"], sizes={"n": [1, 2]})
     def scaled(w, x):
         return x * w["scale"]
+"""
+ELSEWHERE = """
+    @case(weights("model.safetensors"), i32["3"].between(0, 9), artifact="embed.vmfb")
+    def embed(w, ids):
+        return {"rows": jnp.tanh(w["table"][ids] + w["bias"]), "count": ids.sum()}
+
+    class Counter(Program):
+        _total = np.zeros(2, np.float32)
+
+        def add(self, x=like(f32["2"])):
+            self._total += x
+            return self._total
+
+    @scenario(Counter, artifact="counter.vmfb")
+    def count(program):
+        program.add(np.float32([1, 5]))
+        program.add(np.float32([2, 3]))
+"""
+COUNTER = """
+    module @another_name {
+      util.global private mutable @total = dense<0.0> : tensor<2xf32>
+      func.func @add(%x: tensor<2xf32>) -> tensor<2xf32> {
+        %old = util.global.load @total : tensor<2xf32>
+        %new = stablehlo.add %old, %x : tensor<2xf32>
+        util.global.store %new, @total : tensor<2xf32>
+        return %new : tensor<2xf32>
+      }
+    }
 """
 SIMPLE = '@case(f32["8"])\ndef squash(x): return jnp.tanh(x)\n'
 
@@ -177,6 +208,54 @@ def test_a_compiler_that_turns_tanh_into_sine_ships_nothing(project):
     assert run.status == 1 and "mismatch at numerics" in run.output
     assert not list(project.root.rglob("*.vmfb")) and not list(project.root.glob("*dist*"))
     assert list(run.folder.glob("failures/*/run.sh"))
+
+
+def test_run_sh_checks_its_own_folder_with_a_real_tool(copy, project):
+    (project.root / "elsewhere/copy").mkdir(parents=True)
+    assert project.run("env", "CDPATH=elsewhere", "sh", "copy/run.sh").status == 0
+    run = project.run("env", "IREE_RUN_MODULE=/bin/true", "sh", "copy/run.sh")
+    assert run.status == 1 and "compared nothing" in run.output
+    (copy / "manifest.json").unlink()
+    assert "manifest.json is missing" in project.run("sh", "copy/run.sh").output
+
+
+def test_a_manifest_that_was_edited_or_is_not_ours_is_never_replaced(copy, tmp_path):
+    edit_manifest(copy, lambda it: None)
+    check_replaceable(copy)
+    edit_manifest(copy, lambda it: it.update(approved_by="me"))
+    (own := tmp_path / "own").mkdir()
+    (own / "manifest.json").write_text('{"name": "mine", "files": {}}')
+    for folder in (copy, own):
+        with pytest.raises(harness.UsageError, match=r"holds manifest\.json"):
+            check_replaceable(folder)
+
+
+@pytest.fixture(scope="module")
+def built_elsewhere(dist, module_project):
+    """Cases for a binary of the first shipment, and for a Program's binary that has only its method."""
+    shutil.copy(dist / "embed.vmfb", module_project.root / "cases")
+    flags = json.loads((dist / "manifest.json").read_text())["modules"]["embed"]["flags"]
+    source = module_project.write("counter.mlir", COUNTER)
+    subprocess.run([stock_tool("iree-compile"), source, *flags, "-o", source.parent / "cases/counter.vmfb"], check=True)
+    return str(module_project.cases(ELSEWHERE, "cases/elsewhere.py"))
+
+
+def test_binaries_that_were_built_elsewhere_are_shipped_as_they_are(dist, module_project, built_elsewhere):
+    run, folder = module_project.harness("ship", built_elsewhere, "-o", "theirs"), module_project.root / "theirs"
+    assert run.status == 0 and "only the results were compared" in run.output, run.output
+    for name in ("embed.vmfb", "model.safetensors"):
+        assert (folder / name).read_bytes() == (dist / name).read_bytes()
+    assert module_project.run("sh", "theirs/run.sh").status == 0
+    counter = harness.load(folder).count
+    assert [counter.add([1, 2]).tolist() for _ in range(2)] == [[1, 2], [2, 4]]
+    with pytest.raises(harness.UsageError, match="no functions that get and set its state"):
+        counter.get_state()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names a CPU of that kind")
+def test_a_binary_from_elsewhere_must_suit_the_cpu_that_is_asked_for(module_project, built_elsewhere):
+    run = module_project.harness("ship", f"{built_elsewhere}::embed", "-o", "old", "--cpu", "x86-64")
+    assert run.status == 2 and "x86-64 lacks" in run.output and not (module_project.root / "old").exists()
 
 
 def test_a_folder_with_the_users_own_file_is_never_replaced(project, copy):
