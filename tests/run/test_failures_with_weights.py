@@ -43,6 +43,8 @@ def test_keep_makes_a_case_that_needs_nothing_of_the_first(module_project, faile
     folder, compiler = failed
     assert module_project.harness("keep", str(folder), "-o", "later/cases").status == 0
     assert "--iree-opt-level=O2" in (module_project.root / "later/cases/kept_layer.py").read_text()
+    again = module_project.harness("keep", str(folder), "-o", "later/cases", "--name", "layer")
+    assert again.status == 2 and "has a case called layer already" in again.output
     wrong = module_project.pytest("later/cases", "--device=cpu", f"--iree-compile={compiler}")
     assert wrong.verdicts == {"layer[cpu]": "mismatch"}, wrong.output
     stored = json.loads((wrong.folder / wrong.results[0]["failure"] / "failure.json").read_text())

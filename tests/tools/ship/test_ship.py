@@ -2,11 +2,13 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import platform
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from safetensors.numpy import save_file
 import harness
 from harness.backends.iree.tools import stock_tool
 from harness.shipped import loader
-from harness.tools.ship.folder import check_replaceable
+from harness.tools.ship.folder import _appearing, check_replaceable
 
 RNG = np.random.default_rng(0)
 W = {"table": RNG.standard_normal((10, 4), np.float32), "bias": RNG.standard_normal(4, np.float32)}
@@ -228,6 +230,21 @@ def test_a_manifest_that_was_edited_or_is_not_ours_is_never_replaced(copy, tmp_p
     for folder in (copy, own):
         with pytest.raises(harness.UsageError, match=r"holds manifest\.json"):
             check_replaceable(folder)
+
+
+@pytest.mark.parametrize("renames", [0, 1])
+def test_ctrl_c_while_a_folder_is_replaced_leaves_the_earlier_one(copy, monkeypatch, renames):
+    before, rename, count = sorted(copy.parent.rglob("*")), Path.rename, itertools.count()
+
+    def interrupted(path, to):
+        if next(count) == renames:
+            raise KeyboardInterrupt
+        return rename(path, to)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt), _appearing(copy) as partial:
+        (partial / "new.vmfb").touch()
+    assert sorted(copy.parent.rglob("*")) == before
 
 
 @pytest.fixture(scope="module")
