@@ -25,9 +25,11 @@ def decode_text(data: bytes) -> str:
 
 def encode_like(original: bytes, text: str) -> bytes:
     """The text with the encoding, the byte order mark and the line ends of the file that it replaces."""
+    return in_encoding_of(original, text.replace("\n", "\r\n") if "\r\n" in decode_text(original) else text)
+
+
+def in_encoding_of(original: bytes, text: str) -> bytes:
     reading = _reading(original)
-    if "\r\n" in str(reading):
-        text = text.replace("\n", "\r\n")
     encoding = reading.encoding
     if encoding == "utf_16":  # Python would write this machine's byte order
         encoding = "utf_16_le" if original.startswith(b"\xff") else "utf_16_be"

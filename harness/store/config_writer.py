@@ -1,18 +1,20 @@
 """Writes a config into a project's pyproject.toml, and leaves the rest of that file as it was."""
 
 import contextlib
+import io
 import os
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from tomlkit.items import Comment, Table, Whitespace
+from tomlkit.items import Array, Comment, Table, Whitespace
 
 from harness.core.atomic import write_atomically
 from harness.core.config import BUILT_IN_CONFIGS, DEFAULT_CONFIG, Config
 from harness.core.errors import UsageError
-from harness.core.text import encode_like
+from harness.core.text import decode_text, encode_like, in_encoding_of
 from harness.store.project import is_a_row_name
 from harness.store.toml_files import read_toml, read_toml_text
 
@@ -29,35 +31,65 @@ def check_can_write(file: Path, name: str) -> None:
     for path in (file.resolve(), file.resolve().parent):
         if path.exists() and not os.access(path, os.W_OK):
             raise UsageError(f"--write {name}: {path} is read-only")
+    _with_config(file, Config(name, ("--a-flag",), rewrites=("*",), threads=1))
 
 
 def write_config(file: Path, config: Config) -> dict[str, Any] | None:
     """Returns the row of that name that it replaced, if there was one."""
     check_can_write(file, config.name)
+    replaced = _rows(file).get(config.name)
+    write_atomically(file, _with_config(file, config))
+    return replaced
+
+
+def _with_config(file: Path, config: Config) -> bytes:
     original, text = (file.read_bytes(), read_toml_text(file)) if file.exists() else (b"", "")
-    row, replaced = row_of(config), _rows(file).get(config.name)
     wanted = tomllib.loads(text)
-    _configs_in(wanted)[config.name] = row
+    _configs_in(wanted)[config.name] = row_of(config)
     gap = "" if not text or text.endswith("\n\n") else "\n" if text.endswith("\n") else "\n\n"
     if _reads_as(text + gap + table_text(config), wanted):
-        added = encode_like(original, gap + table_text(config)).removeprefix(encode_like(original, ""))
-        write_atomically(file, original + added)
-        return replaced
+        return original + encode_like(original, gap + table_text(config)).removeprefix(encode_like(original, ""))
     document = tomlkit.parse(text)  # the row is there already, or its table is an inline one
-    configs = _configs_in(document)
-    own = configs.setdefault(config.name, tomlkit.inline_table())
+    before = tomlkit.dumps(document)
+    _set_row(_configs_in(document).setdefault(config.name, tomlkit.inline_table()), row_of(config))
+    for edited in _with_the_change(decode_text(original), before, tomlkit.dumps(document)):
+        if _reads_as(edited, wanted):
+            return in_encoding_of(original, edited)
+    raise UsageError(f"{file} is laid out in a way that cannot be edited safely; add the config to it by hand")
+
+
+def _set_row(own: Any, row: dict[str, Any]) -> None:
     for key in [key for key in own if key not in row]:
         del own[key]
     ending = []  # the comments at a table's end are about what follows it, so new keys go before them
     while isinstance(own, Table) and own.value.body and isinstance(own.value.body[-1][1], Comment | Whitespace):
         ending.append(own.value.body.pop())
-    own.update({key: value for key, value in row.items() if own.get(key) != value})
+    for key, value in row.items():
+        if isinstance(old := own.get(key), Array):  # a word that stays keeps its comment
+            for position in reversed([position for position, word in enumerate(old) if word not in value]):
+                del old[position]
+            old.extend(value[len(old) :])
+        if own.get(key) != value:
+            own[key] = value
     if ending:
         own.value.body.extend(ending[::-1])
-    if not _reads_as(edited := tomlkit.dumps(document), wanted):
-        raise UsageError(f"{file} is laid out in a way that cannot be edited safely; add the config to it by hand")
-    write_atomically(file, encode_like(original, edited))
-    return replaced
+
+
+def _with_the_change(text: str, before: str, after: str) -> Iterator[str]:
+    """The text with only the lines that differ between the other two, at each place where they fit.
+
+    What tomlkit writes is no copy of what it read: it gathers the parts of an array of tables, and has one line end.
+    """
+    lines, old, new = (list(io.StringIO(each, newline="")) for each in (text, before, after))
+    while len(old) > 1 and old[:2] == new[:2]:  # one equal line stays, to place a change that only adds
+        del old[0], new[0]
+    while len(old) > 1 and new and old[-1] == new[-1]:
+        del old[-1], new[-1]
+    for at in range(len(lines)):
+        here = lines[at : at + len(old)]
+        if [each.rstrip("\r\n") for each in here] == [each.rstrip("\n") for each in old]:
+            changed = "".join(new).replace("\n", "\r\n" if here[0].endswith("\r\n") else "\n")
+            yield "".join([*lines[:at], changed, *lines[at + len(old) :]])
 
 
 def row_of(config: Config) -> dict[str, Any]:

@@ -64,6 +64,12 @@ def test_a_config_that_cannot_just_follow_is_edited_in_place(tmp_path, middle):
     assert (b"# mine" in data) == ("# mine" in middle) and b"--old" not in data
 
 
+@pytest.mark.parametrize("others", [b"[[x]]\na = 1\n[y]\n[[x]]\na = 2\n", b"[a]\r\nx = 1\r\n[b]\ny = 2\n"])
+def test_a_config_that_is_replaced_moves_no_other_line_and_a_flag_that_stays_keeps_its_comment(tmp_path, others):
+    kept = others + b'[tool.harness.configs.fast]\nflags = [\n  "--iree-opt-level=O3", # why\n'
+    assert written(tmp_path, kept + b'  "--old",\n]\n').startswith(kept)
+
+
 @pytest.mark.parametrize(("name", "says"), [("a.b", "letters"), ("", "letters"), ("o3", "O3"), ("OLD", "called old")])
 def test_a_name_that_could_not_be_read_back_is_refused(tmp_path, name, says):
     (file := tmp_path / "pyproject.toml").write_text(USUAL)
