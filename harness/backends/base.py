@@ -248,8 +248,8 @@ class RecordsDispatches(Protocol):
 class CrossCompiles(Protocol):
     """A config's flags can make it compile for another machine than the device's."""
 
-    def foreignness(self, target: Target) -> str | None:
-        """Why a device that is present cannot run what is compiled for this target."""
+    def under_its_config(self, target: Target) -> Target:
+        """For a target that was probed under another config. It is absent if it cannot run what this one compiles."""
 
 
 @runtime_checkable

@@ -147,7 +147,9 @@ class WorkerBackend(abc.ABC, Generic[SomeRuntime]):
 
     def through(self, command: tuple[str, ...], python: str, shares_disk: bool = False) -> Transport:
         """The transport for a runner, which is closed with this backend."""
-        return self._runners.setdefault((command, python), Runner(command, python, shares_disk))
+        if (command, python) not in self._runners:
+            self._runners[command, python] = Runner(command, python, shares_disk)
+        return self._runners[command, python]
 
     def host(self, target: Target) -> WorkerHost[SomeRuntime]:
         """The drivers that use the CPU share a worker."""

@@ -109,12 +109,7 @@ def _advise(arguments: argparse.Namespace, module: ModuleType, sizes: Mapping[st
     with Setup(replace(options, device=options.device or ["cpu" if "cpu" in allowed else allowed[0]])) as setup:
         engine, target = setup.engine, setup.only_target("advice is")
         workload.check_size(engine.settings.usable_memory)
-        if not target.present:
-            raise UsageError(
-                f"{target.name} is absent, so calls cannot be timed ({target.absence}); choose another --device"
-            )
-        if target.is_emulated:
-            raise UsageError(f"{target.name} is emulated, so its times are not the chip's; choose another --device")
+        target.check_can_be_timed()
         record = replace(
             setup.record(sys.argv[1:], partial=["harness advise"]), kind="advice", devices=[target.to_json()]
         )

@@ -107,10 +107,10 @@ def _bisect(trial: Trial, target: Target, settings: Settings, arguments: argpars
             f"each release needs its own runtime, and {target.device_name} has only one. "
             "Bisect your own builds with --compilers, or run this on that machine"
         )
-    if arguments.metric == "run_seconds" and target.is_emulated:
-        raise UsageError(f"{target.device_name} is emulated, so its times are not the chip's; choose a real device")
-    if arguments.metric == "run_seconds" and not (target.present and trial.calls):
-        raise UsageError(f"there is no run to time on {target.name}: {target.absence or 'the case has no inputs'}")
+    if arguments.metric == "run_seconds":
+        target.check_can_be_timed()
+        if not trial.calls:
+            raise UsageError(f"there is no run to time on {target.name}: the case has no inputs")
     if arguments.flags and not config.flags:
         raise UsageError("there are no flags to choose from; give each with --compile-flag")
     with Prober(trial, target, settings, arguments.metric, arguments.min_effect, tell) as prober:

@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
                     f"{target.name:{width}}  not tried  JAX would open the card; ask with --device {target.device_name}"
                 )
                 continue
-            target = engine.probe(target)
+            target = setup.under(target.config, engine.probe(target))
             tell(f"{target.name:{width}}  {_state(target)}")
             details = [" ".join(engine.backends.flags(target))] if arguments.flags else []
             if arguments.check and target.present:

@@ -38,10 +38,7 @@ def with_listings(arguments: argparse.Namespace, work: Callable[[Setup, list[Lis
 
 def _listings(collected: Collected) -> list[Listing]:
     target, listings, left_out = collected.setup.only_target("calls are timed"), [], []
-    if not target.present:
-        raise UsageError(f"{target.device_name} is absent, so calls cannot be timed ({target.absence})")
-    if target.is_emulated:
-        raise UsageError(f"{target.device_name} is emulated, so its times would be the emulator's; use real hardware")
+    target.check_can_be_timed()
     if not isinstance(collected.setup.engine.backends.of(target), RecordsDispatches):
         raise UsageError(f"{target.device_name} is none of IREE's devices; choose another --device")
     for item in collected.items:

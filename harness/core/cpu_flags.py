@@ -26,3 +26,8 @@ def architecture_of(flags: Sequence[str]) -> str:
 def names_the_host(flags: Sequence[str]) -> bool:
     """Whether they leave the CPU to be found out."""
     return any(flag.endswith("=host") for flag in flags)
+
+
+def leaves_the_cpu_open(flags: Sequence[str]) -> bool:
+    """Whether a compiler would fill in the CPU or the triple of the machine that it runs on."""
+    return is_for_a_cpu(flags) and (names_the_host(flags) or not value_of(TRIPLE_FLAG, flags))

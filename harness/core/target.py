@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.core.config import Config, target_name
+from harness.core.config import Config, overridden, target_name
+from harness.core.cpu_flags import leaves_the_cpu_open
 from harness.core.errors import UsageError, unknown_name
 
 
@@ -40,6 +41,8 @@ class Target:
     absence: str | None = None  # why nothing can run on it
     config: Config = field(default_factory=Config)
     cores: int | None = None  # of another machine that it is on
+    runtime: str = ""  # the version of the runtime there
+    found_flags: tuple[str, ...] = ()  # those of the device's flags that its row left to be asked there
 
     @property
     def device_name(self) -> str:
@@ -63,6 +66,21 @@ class Target:
         return self.device.emulated
 
     @property
+    def unknown_cpu(self) -> str | None:
+        """Why nothing can be compiled for it. A binary for this machine's CPU would say nothing about the device."""
+        if self.present or not (self.device.runner and leaves_the_cpu_open(overridden(self.flags, self.config.flags))):
+            return None
+        advice = "connect it, or state its triple and CPU in its flags"
+        return f"cannot ask {self.device_name} what CPU to compile for ({advice}): {self.absence}"
+
+    def check_can_be_timed(self) -> None:
+        """Raises UsageError unless a call can run on it, and takes as long as on real hardware."""
+        if not self.present:
+            raise UsageError(f"{self.device_name} is absent, so calls cannot be timed ({self.absence})")
+        if self.is_emulated:
+            raise UsageError(f"{self.device_name} is emulated, so its times are not the chip's; choose a real device")
+
+    @property
     def flags(self) -> tuple[str, ...]:
         return tuple(flag.replace("{chip}", self.chip or self.device.default_chip) for flag in self.device.flags)
 
@@ -78,6 +96,7 @@ class Target:
             "absence": self.absence,
             "flags": list(self.flags),
             **({"emulated": True} if self.is_emulated else {}),
+            **({"runtime": self.runtime} if self.runtime else {}),
         }
 
 

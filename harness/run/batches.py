@@ -54,7 +54,8 @@ class Batches:
 
     def serves(self, target: Target) -> bool:
         backend = self._builder.backends.of(target)
-        return self._settings.batch and isinstance(backend, CompilesBatches) and backend.is_reusable(target)
+        is_wanted = self._settings.batch and not target.unknown_cpu
+        return is_wanted and isinstance(backend, CompilesBatches) and backend.is_reusable(target)
 
     def share(self, trial: Trial, target: Target) -> Artifact | None:
         """Waits for the trial's batch. None if it has no part in one."""

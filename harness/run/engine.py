@@ -86,9 +86,11 @@ class Engine:
         return against_refusal(outcome, trial.refusal, target)
 
     def _obstacle(self, trial: Trial, target: Target) -> Outcome | None:
-        """Why nothing can be built: the export failed, or the user's own binary is for another device."""
+        """Why nothing can be built: the export failed, the CPU is not known, or the user's binary does not fit."""
         if not trial.module and trial.obstacle:
             return trial.obstacle
+        if problem := target.unknown_cpu:
+            return Outcome(Verdict.SKIPPED, Stage.COMPILE, problem)
         if not (trial.artifact and trial.artifact.origin):
             return None
         reason: str | None = f"{target.device_name} runs no binary that was built elsewhere"

@@ -11,7 +11,6 @@ from harness.backends.base import CrossCompiles, HasCompiler
 from harness.backends.cache import Cache, content_key
 from harness.backends.devices import BUILT_IN
 from harness.core.config import DEFAULT_CONFIG, Config, parse_configs
-from harness.core.cpu_flags import names_the_host
 from harness.core.errors import UsageError
 from harness.core.extensions import Group, described, installed
 from harness.core.machine import default_cache_folder, describe_machine, usable_cores
@@ -119,21 +118,16 @@ class Setup:
             raise UsageError(f"--require-device: {reasons}")
         if not named and len(absent) == len(probed):
             raise UsageError(f"no device is present, not even {absent[0].device_name}: {absent[0].absence}")
-        chosen = [each for each in probed if named or each.present]
-        if self.compile_only:
-            for each in (each for each in absent if each.device.runner and names_the_host(each.device.flags)):
-                raise UsageError(
-                    f"cannot ask {each.device_name} what CPU to compile for: {each.absence}. "
-                    "Connect it, or state its triple and CPU in its flags"
-                )
-            chosen = [replace(each, absence=each.absence or "--compile-only was given") for each in chosen]
-        return [self._under(config, each) for each in chosen for config in self.configs]
+        targets = [self.under(config, each) for each in probed if named or each.present for config in self.configs]
+        if not self.compile_only:
+            return targets
+        for problem in filter(None, (each.unknown_cpu for each in targets)):
+            raise UsageError(problem)
+        return [replace(each, absence=each.absence or "--compile-only was given") for each in targets]
 
-    def _under(self, config: Config, probed: Target) -> Target:
+    def under(self, config: Config, probed: Target) -> Target:
         target, backend = replace(probed, config=config), self.engine.backends.of(probed)
-        if target.present and isinstance(backend, CrossCompiles):
-            return replace(target, absence=backend.foreignness(target))
-        return target
+        return backend.under_its_config(target) if isinstance(backend, CrossCompiles) else target
 
     def only_target(self, work: str) -> Target:
         self.check()

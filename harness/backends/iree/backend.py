@@ -47,6 +47,7 @@ class Iree(WorkerBackend["RuntimeService"]):
     def __init__(self) -> None:
         super().__init__()
         self._compilers: dict[tuple[str | None, tuple[str, ...]], Compiler] = {}
+        self._emulators: dict[str, Transport] = {}  # by the CPU that each plays
 
     def compiler(self, target: Target) -> Compiler:
         key = target.config.compiler, target.config.flags
@@ -75,7 +76,8 @@ class Iree(WorkerBackend["RuntimeService"]):
             return replace(target, absence=re.sub(r"^\S*?:\d+: [A-Z_]+; ", "", target.absence).rstrip(": "))
         if target.device.runner or target.device.architecture:
             target = self._with_its_machine(target)
-        if absence := target.absence or self.foreignness(replace(target, config=Config())):
+        plain = replace(target, config=Config(compiler=target.config.compiler))
+        if absence := target.absence or self._why_it_cannot_run(plain):
             return replace(target, absence=absence)
         if not any("{chip}" in flag for flag in target.device.flags):
             return target
@@ -94,12 +96,17 @@ class Iree(WorkerBackend["RuntimeService"]):
             processor, runtime = self.host(target).worker.ask(Stage.LOAD, PROBE_LIMITS).machine()
         except StageError as error:
             return replace(target, absence=error.outcome.message)
-        compiler = Compiler(target.config.compiler)
-        if target.device.runner and (absence := processors.other_release(runtime, compiler.version)):
-            return replace(target, absence=absence)
+        target = replace(target, runtime=runtime if target.device.runner else "")
         return processors.on_processor(target, Processor(*processor), _needs_emulator(target))
 
-    def foreignness(self, target: Target) -> str | None:
+    def under_its_config(self, target: Target) -> Target:
+        if target.runtime or _needs_emulator(target):
+            target = processors.with_the_configs_cpu(target)
+        return replace(target, absence=self._why_it_cannot_run(target)) if target.present else target
+
+    def _why_it_cannot_run(self, target: Target) -> str | None:
+        if target.runtime and (problem := processors.other_release(target.runtime, self.compiler(target).version)):
+            return problem
         built = architecture_of((*target.flags, *target.config.flags))  # a bundle's host has no compiler
         there = target.device.architecture or this_architecture()
         if built in ("", there):
@@ -110,7 +117,10 @@ class Iree(WorkerBackend["RuntimeService"]):
     def transport(self, target: Target) -> Transport:
         if not _needs_emulator(target):
             return super().transport(target)
-        return self.through(*emulator.command(value_of(CPU_FLAG, self.flags(target, ""))), shares_disk=True)
+        cpu = value_of(CPU_FLAG, (*target.flags, *target.config.flags))
+        if cpu not in self._emulators:
+            self._emulators[cpu] = self.through(*emulator.command(cpu), shares_disk=True)
+        return self._emulators[cpu]
 
     def load(self, artifact: Artifact, target: Target, limits: Limits, parameters: ParameterValues) -> Instance:
         """The runtime maps a file of weights itself, as it will where they are shipped."""

@@ -64,7 +64,21 @@ def on_processor(target: Target, processor: Processor, has_our_emulator: bool) -
         return replace(target, absence=str(error))
     chip = value_of(CPU_FLAG, flags)
     words = [processor.architecture, processor.model or chip, "emulated" * is_emulated]
+    target = replace(target, found_flags=tuple(flag for flag in flags if flag not in device.flags))
     return replace(target, device=replace(device, flags=flags), chip=chip, description=", ".join(filter(None, words)))
+
+
+def with_the_configs_cpu(target: Target) -> Target:
+    """For another machine than the compiler's. There `host` is the device's CPU, which its flags already state.
+
+    A config that names another CPU gets that one, without the features that the device's own was found to have.
+    """
+    config = replace(target.config, flags=tuple(flag for flag in target.config.flags if flag not in HOST_FLAGS))
+    if not value_of(CPU_FLAG, config.flags):
+        return replace(target, config=config)
+    found = [flag for flag in target.found_flags if flag.startswith(FEATURES_FLAG)]
+    device = replace(target.device, flags=tuple(flag for flag in target.device.flags if flag not in found))
+    return replace(target, device=device, config=config)
 
 
 def _flags_for(processor: Processor, flags: Sequence[str]) -> tuple[str, ...]:

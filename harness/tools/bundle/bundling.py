@@ -40,6 +40,8 @@ class Bundler:
             raise UsageError(
                 f"{target.device_name} needs more than IREE's runtime on the bundle's host; choose an IREE device"
             )
+        for problem in filter(None, (each.unknown_cpu for each in setup.targets)):
+            raise UsageError(problem)
 
     def add_result(self, result: Result, target: Target, **more: Any) -> Result:
         """One that is settled here: a replay only copies it."""

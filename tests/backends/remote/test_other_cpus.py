@@ -1,14 +1,21 @@
 import json
 import subprocess
+import sys
+from dataclasses import replace
 
 import pytest
 
 from harness.backends.devices import BUILT_IN
 from harness.backends.iree import emulator
+from harness.backends.iree.backend import Iree
 from harness.backends.iree.processors import on_processor
+from harness.core.config import Config
+from harness.core.cpu_flags import CPU_FLAG, FEATURES_FLAG, value_of
 from harness.core.errors import UsageError
 from harness.core.machine import Processor, this_architecture
 from harness.core.target import Target
+from harness.run.options import Options
+from harness.run.setup import Setup
 from harness.store.project import read_project
 
 foreign = pytest.mark.skipif(this_architecture() == "aarch64", reason="cpu-aarch64 is native here")
@@ -104,6 +111,27 @@ def test_a_stated_cpu_stays_and_an_unknown_one_is_not_guessed(project):
     stated = on_processor(board(project, f"flags = {json.dumps(flags)}"), pi5, has_our_emulator=False)
     assert stated.flags == (*flags, "--iree-llvmcpu-target-triple=aarch64-linux-gnu")
     assert "cannot be asked" in on_processor(board(project), Processor("riscv64", [], [], "", False), False).absence
+
+
+@pytest.mark.parametrize(
+    ("cpu", "compiled_for"), [("host", ("cortex-a76", "+dotprod")), ("cortex-a53", ("cortex-a53", ""))]
+)
+def test_a_configs_cpu_is_never_the_hosts_and_has_no_features_of_the_boards(project, cpu, compiled_for):
+    pi5 = on_processor(
+        replace(board(project), runtime="?"), Processor("aarch64", ["asimddp"], [0xD0B], "", False), False
+    )
+    backend = Iree()
+    flags = backend.flags(backend.under_its_config(replace(pi5, config=Config(flags=(f"{CPU_FLAG}={cpu}",)))), "")
+    assert (value_of(CPU_FLAG, flags), value_of(FEATURES_FLAG, flags)) == compiled_for
+
+
+def test_the_compiler_of_each_config_is_held_to_the_boards_runtime(project):
+    project.write("old", '#!/bin/sh\necho "IREE compiler version 3.1.0"\n').chmod(0o755)
+    rows = f'[tool.harness.devices.pi]\nrunner = ["env"]\npython = {json.dumps(sys.executable)}\n'
+    project.write("pyproject.toml", rows + '[tool.harness.configs.old]\ncompiler = "./old"')
+    with Setup(Options(device=["pi"], config=["default,old"]), project.root) as setup:
+        usual, old = setup.targets
+    assert usual.present and "and the compiler of 3.1" in old.absence
 
 
 @pytest.mark.parametrize(
