@@ -27,6 +27,10 @@ _TO_END = Limits(seconds=120)
 class Link(Protocol):
     """To one worker, for as long as it lives."""
 
+    @property
+    def is_given_up(self) -> bool:
+        """Whether it shares a loss that another link has reported, so that it is to be replaced without a word."""
+
     def exchange(self, request: Sequence[memoryview], stage: Stage, limits: Limits) -> Any:
         """Sends the bytes, and returns the next message. Raises StageError if the worker ends or passes a limit."""
 
@@ -49,6 +53,8 @@ class Transport(Protocol):
 
 class LocalLink:
     """To a child process, over a pair of sockets."""
+
+    is_given_up = False
 
     def __init__(self, title: str, module: str, environment: Mapping[str, str]) -> None:
         self._channel, theirs = socket.socketpair()

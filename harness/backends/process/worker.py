@@ -54,10 +54,12 @@ class Worker(Generic[Service]):
 
     @property
     def running(self) -> bool:
-        return self._link is not None
+        return self._link is not None and not self._link.is_given_up
 
     def start(self) -> Link:
         """Returns at once, so that the worker's imports can overlap with other work."""
+        if not self.running:
+            self.close()
         if self._link is None:
             self._link, self._is_ready = self._new_link(), False
         return self._link

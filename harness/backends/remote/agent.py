@@ -149,6 +149,7 @@ class Agent:
             worker.pass_on()
         if worker and worker.channel in readable:
             if reply := worker.reply():
+                self._shelf.release()  # it has opened what it was given
                 self._send(Frame.DATA, reply)
             else:
                 self._stop()
@@ -171,8 +172,7 @@ class Agent:
         elif kind is Frame.DATA:
             worker.unsent.append(memoryview(payload))
         elif kind is Frame.FEED:
-            with (self._shelf.folder / payload.decode()).open("rb") as file:
-                worker.unsent.append(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            worker.unsent.append(self._shelf.contents(payload.decode()))
         elif kind is not Frame.BEAT:
             self._shelve(kind, payload)
 
@@ -189,8 +189,8 @@ class Agent:
         except OSError as error:
             self._trouble = error
         if kind is not Frame.PART:
-            trouble = self._trouble and f"{self._shelf.folder}: {self._trouble.strerror}"
-            self._answer(path=path and str(path), trouble=trouble)
+            trouble = self._trouble and (self._trouble.strerror or repr(self._trouble))
+            self._answer(path=path and str(path), trouble=trouble, folder=str(self._shelf.folder))
 
     def _stop(self) -> None:
         assert self._worker

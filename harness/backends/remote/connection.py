@@ -46,6 +46,7 @@ class Connection:
 
     def __init__(self, runner: Sequence[str], python: str, module: str, environment: Mapping[str, str]) -> None:
         self.resident_bytes = 0  # of the worker
+        self.was_closed = False  # by us
         self._program, self._python = Path(runner[0]).name, python
         self._frames: queue.SimpleQueue[tuple[Frame, bytes] | None] = queue.SimpleQueue()
         self._sending = threading.Lock()
@@ -161,7 +162,7 @@ class Connection:
     def close(self) -> None:
         """The agent ends its worker when its input ends. Killing the runner at once might not tell it so."""
         if self._lost is None:
-            self._lost = Lost("the connection was closed")
+            self._lost, self.was_closed = Lost("the connection was closed"), True
             with contextlib.suppress(OSError):
                 self._channel.shutdown(socket.SHUT_WR)
                 self._exit(2)

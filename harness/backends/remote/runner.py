@@ -6,6 +6,7 @@ import json
 import math
 import signal
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
@@ -30,6 +31,7 @@ class Runner:
         self.shares_disk = shares_disk
         self._connect = partial(Connection, command, python)
         self._idle: dict[tuple[object, ...], Connection] = {}
+        self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._was_reached = False
         self._refusal: tuple[float, Lost] | None = None  # the last one, and until when it stands
 
@@ -58,6 +60,7 @@ class Runner:
                 self._was_reached, self._refusal = False, (now + 10 * (now - started), lost)
                 raise
             self._was_reached = True
+            self._all.add(connection)
             return connection
 
     def _given_back(self, key: tuple[object, ...], connection: Connection) -> None:
@@ -65,8 +68,10 @@ class Runner:
             connection.close()
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.popitem()[1].close()
+        """It can be used again, with new connections."""
+        self._idle.clear()
+        for connection in list(self._all):
+            connection.close()
 
 
 class RemoteLink:
@@ -75,10 +80,14 @@ class RemoteLink:
     def __init__(
         self, title: str, runner: Runner, take: Callable[[], Connection], give_back: Callable[[Connection], None]
     ) -> None:
-        self._title, self._shares_disk = title, runner.shares_disk
+        self._title, self._runner = title, runner
         self._take, self._give_back = take, give_back
         self._connection: Connection | None = None
         self._ending: dict[str, Any] | None = None
+
+    @property
+    def is_given_up(self) -> bool:
+        return bool(self._connection and self._connection.was_closed)
 
     @contextlib.contextmanager
     def _connected(self, stage: Stage) -> Iterator[Connection]:
@@ -90,12 +99,14 @@ class RemoteLink:
             yield self._connection
         except Lost as lost:
             what = "the connection to the device was lost" if self._connection else "cannot connect to the device"
+            if self._connection:
+                self._runner.close()  # a reboot ends them all, and each would cost a case of its own
             raise _not_the_backends(stage, f"{what}: {lost}", lost.log) from None
 
     def exchange(self, request: Sequence[memoryview], stage: Stage, limits: Limits) -> Any:
         """The time that the request and the reply spend on their way does not count against the limit."""
         with self._connected(stage) as connection:
-            may_keep = stage is Stage.LOAD and not self._shares_disk
+            may_keep = stage is Stage.LOAD and not self._runner.shares_disk
             kept = [self._kept(part, stage) if may_keep and len(part) >= _LEAST_KEPT else None for part in request]
             for part, name in zip(request, kept, strict=True):
                 if name:
@@ -115,7 +126,7 @@ class RemoteLink:
             return wire.receive(read_into)
 
     def place(self, file: Path, stage: Stage, limits: Limits) -> str:
-        if self._shares_disk:
+        if self._runner.shares_disk:
             return str(file.absolute())
         status = file.stat()
         digest = _digest(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -137,8 +148,9 @@ class RemoteLink:
                 self._connection.send(Frame.PART, block)
             self._connection.send(Frame.KEEP)
             answer = json.loads(self._next(stage))
-        if answer["trouble"]:
-            raise _not_the_backends(stage, f"the device cannot store {size:,} bytes in {answer['trouble']}")
+        if answer["trouble"]:  # the folder may name a user, and only a message's first line is published
+            message = f"the device cannot store {size:,} bytes: {answer['trouble']}\nits folder is {answer['folder']}"
+            raise _not_the_backends(stage, message)
         return str(answer["path"])
 
     def _next(self, stage: Stage, limits: Limits | None = None) -> bytes:

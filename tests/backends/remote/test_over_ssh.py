@@ -140,6 +140,7 @@ def test_a_cut_connection_and_a_full_disk_cost_one_case_each_and_nothing_excuses
     assert (run.status, len(results), lost) == (1, 5, {"cut", "too_large"}), run.output
     for name, words in (("cut", "connection to the device was lost"), ("too_large", "No space left")):
         assert words in results[name]["message"]
+        assert "/board" not in results[name]["message"].partition("\n")[0], "that line is published"
         assert results[name]["findings"][0]["kind"] == "connection"
         assert not results[name].get("known")
         assert not results[name].get("fingerprint"), "--resume must try it again"
@@ -156,11 +157,17 @@ def test_a_board_that_is_off_is_red_and_its_name_is_not_published(project):
     runner = ["sh", "-c", "echo 'ssh: connect to host secret-lab port 22: No route to host' >&2; exit 255"]
     project.write("pyproject.toml", f"[tool.harness.devices.board]\nrunner = {json.dumps(runner)}")
     project.cases('double = case(f32["4"])(lambda x: x * 2)')
+    project.write(
+        "cases/known_issues.toml", '[[issue]]\ncase = "*"\nstage = "compile"\nverdict = "crash"\nreason = "r"'
+    )
     run = project.pytest("cases", "--device", "board")
-    assert (run.status, run.verdicts) == (1, {"double[board]": "compiled"})
+    assert (run.status, run.verdicts) == (1, {"double[board]": "skipped"})
+    assert not run.results[0].get("fixed"), "a compile for this machine's CPU says nothing about the board's"
     assert "secret-lab port 22: No route to host" in run.output
     write_public_copy(read_run(run.folder), project.root / "public")
     assert not any("secret-lab" in file.read_text() for file in (project.root / "public").iterdir())
+    bundled = project.harness("bundle", "cases", "--device", "board")
+    assert bundled.status == 2 and "cannot ask board what CPU to compile for" in bundled.output
 
 
 def test_a_runtime_of_another_release_is_named(server, project):
@@ -181,11 +188,13 @@ def test_the_tools_work_through_it(server, project):
     timed = project.pytest(weighted, *on, "--benchmark-only", "--benchmark-min-rounds=2")
     metrics = {json.loads(line)["metric"] for line in (timed.folder / "benchmarks.jsonl").read_text().splitlines()}
     assert "run_seconds" in metrics
+    profiled = project.harness("profile", weighted, *on)
+    assert json.loads((profiled.folder / "profile.json").read_text())["is_remote"]
     assert "xla_run_seconds" not in metrics, "XLA ran on another machine"
     for run in (
         project.pytest("test_mine.py", "--shadow", *on),
         project.pytest("--suite", "jax", "--sample", "6", *on),
-        project.harness("profile", weighted, *on),
+        profiled,
         project.harness("tune", weighted, *on, "--budget", "20"),
         project.harness("ship", weighted, *on, "-o", "dist", "--cpu", OLDEST),
     ):

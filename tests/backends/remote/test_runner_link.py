@@ -1,5 +1,6 @@
 """What can go wrong between the host and a worker that a command starts, and whose fault each thing is."""
 
+import hashlib
 import os
 import signal
 import sys
@@ -14,7 +15,7 @@ from hypothesis import strategies
 
 from harness.backends.process.child import Limits
 from harness.backends.process.worker import Worker
-from harness.backends.remote import connection, runner
+from harness.backends.remote import connection, runner, shelf
 from harness.backends.remote.frames import Frame, Garbled, framed, next_frame
 from harness.backends.remote.runner import Runner
 from harness.core.errors import StageError
@@ -42,15 +43,15 @@ class Far:
     """Each connection runs the shell fragment first. The service is a module that only the host has."""
 
     def __init__(self, folder):
-        self.folder, self.shelf, self._runners = folder, folder / "cache/harness/received", []
+        self.folder, self.shelf, self.runners = folder, folder / "cache/harness/received", []
 
     def worker(self, before=":", python=sys.executable, command=None):
         script = f'cd /; export XDG_CACHE_HOME={self.folder}/cache; {before}; exec "$@"'
-        self._runners.append(Runner(command or ["sh", "-c", script, "sh"], python))
-        return Worker("the worker", "far_service", transport=self._runners[-1])
+        self.runners.append(Runner(command or ["sh", "-c", script, "sh"], python))
+        return Worker("the worker", "far_service", transport=self.runners[-1])
 
     def close(self):
-        for each in self._runners:
+        for each in self.runners:
             each.close()
 
 
@@ -135,6 +136,47 @@ def test_a_device_is_waited_for_while_it_reboots_and_then_given_up(far, monkeypa
     messages = {failure(ask(worker).pids).message for _ in range(50)}
     assert messages == {"cannot connect to the device: sh exited with status 255\nno route to host"}
     assert len(logins.read_text()) - before < 25
+
+
+def test_a_reboot_costs_one_call_however_many_workers_it_ends(far):
+    first = far.worker()
+    second = Worker("another", "far_service", {"THREADS": "1"}, far.runners[-1])
+    for agent, _ in [ask(first).pids(), ask(second).pids()]:
+        os.kill(agent, signal.SIGKILL)
+    assert failure(ask(first).hang).kind is Kind.CONNECTION
+    assert not second.running and ask(second).echo(1) == 1
+    second.close()
+
+
+def test_room_is_made_from_what_was_loaded_and_never_from_what_another_worker_is_about_to_load(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(shelf, "_MOST_BYTES", 1)
+
+    def put(own, data):
+        if not (path := own.find(hashlib.sha256(data).hexdigest(), len(data))):
+            own.add(data)
+        return path or own.keep()
+
+    ours, theirs = shelf.Shelf(print), shelf.Shelf(print)
+    shared = put(ours, b"a")
+    ours.release()
+    assert put(theirs, b"a") == shared and put(ours, b"b").exists() and shared.exists()
+    theirs.release()
+    assert (last := put(ours, b"c")).exists() and not shared.exists()
+    ours.release()
+    with pytest.raises(OSError, match="No space left"):
+        ours.find("too-large", 2**62)
+    assert last.exists(), "nothing is given up for a file that could never fit"
+
+
+def test_a_worker_that_lives_long_does_not_keep_the_shelf_over_its_size(far):
+    worker = far.worker()
+    ask(worker, stage=Stage.LOAD).echo(bytes(2**18))
+    (loaded,) = far.shelf.iterdir()
+    os.truncate(loaded, 2**33)  # it takes no room on the disk
+    ask(worker, stage=Stage.LOAD).echo(bytes(2**19))
+    assert not loaded.exists()
+    worker.close()
 
 
 def test_a_large_file_travels_once_and_again_if_it_is_damaged(far):
