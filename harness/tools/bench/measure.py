@@ -20,7 +20,7 @@ from harness.run.engine import Engine
 from harness.run.listing import Listing
 from harness.run.on_baseline import as_jax_runs_it
 from harness.sources.subject import Subject
-from harness.tools.bench.tail import over_latency, timed_for_its_tail
+from harness.tools.bench.tail import over_latency, timed_for_its_tail, unjudged_latency
 
 PAIRED_ROUNDS = 12
 COSTLIEST_PASSES = 8
@@ -48,7 +48,7 @@ class _Side:
     profile: Profile = field(default_factory=Profile)
     failure: Outcome | None = None
     last: Outcome | None = None  # of the newest round
-    too_slow: Outcome | None = None
+    of_its_latency: Outcome | None = None  # unless the limit was seen to hold
 
     def add(self, figures: Figures, call: Call | None = None) -> None:
         part = call.function if call and call.function != "main" else ""
@@ -138,13 +138,17 @@ def _sample(engine: Engine, timed: _Timed, baseline: Target | None, backwards: b
 
 
 def _sample_the_tail(engine: Engine, side: _Side, latency: float | None) -> None:
-    if side.failure or not (side.last and any(TAIL_SECONDS in each for each in side.last.timings.values())):
+    if side.failure or not side.last:
+        return
+    if not any(TAIL_SECONDS in each for each in side.last.timings.values()):
+        if latency and side.last.verdict is Verdict.PASS:
+            side.of_its_latency = unjudged_latency(side.target, side.last)
         return
     outcome = timed_for_its_tail(engine, side.trial, side.target, side.last, latency)
     side.failure, side.last = None if outcome.verdict.is_success else outcome, None
     for number, figures in outcome.timings.items():
         side.add({metric: figures[metric] for metric in _OF_THE_TAIL}, side.trial.calls[number])
-    side.too_slow = over_latency(side.trial, outcome, latency) if latency else None
+    side.of_its_latency = over_latency(side.trial, outcome, latency) if latency else None
 
 
 def _without(figures: Figures, *metrics: str) -> Figures:
@@ -191,7 +195,7 @@ def _measurement(name: str, timed: _Timed, outcome: Outcome, passes: set[str]) -
     own, other = timed.own[name], timed.paired.get(name)
     if own.failure:
         return Measurement(own.failure)
-    series, outcome = _series(name, timed.subject, own, passes), own.too_slow or outcome
+    series, outcome = _series(name, timed.subject, own, passes), own.of_its_latency or outcome
     if other and other.failure:
         return Measurement(outcome, series, paired_problem=other.failure.signature)
     return Measurement(outcome, series, _series(name, timed.subject, other, passes) if other else ())

@@ -22,6 +22,13 @@ def timed_for_its_tail(engine: Engine, trial: Trial, target: Target, last: Outco
     return engine.judge(replace(trial, artifact=last.artifact), target, Stopwatch(budget))
 
 
+def unjudged_latency(target: Target, passed: Outcome) -> Outcome:
+    """A pass would say that the limit holds."""
+    why = "is emulated" if target.is_emulated else "cannot time a call"
+    message = f"the results are right, but latency= was not judged: {target.device_name} {why}"
+    return Outcome(Verdict.SKIPPED, Stage.RUN, message, rewrites=passed.rewrites)
+
+
 def over_latency(trial: Trial, timed: Outcome, latency: float) -> Outcome | None:
     findings = []
     for number, figures in timed.timings.items():

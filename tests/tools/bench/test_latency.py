@@ -1,3 +1,6 @@
+import json
+
+from harness.backends.devices import BUILT_IN
 from harness.core.timing import run_figures
 from harness.store.benchmarks import read_benchmarks
 
@@ -15,8 +18,15 @@ def relaxed(x):
 def test_only_a_benchmark_judges_a_latency(project):
     project.cases(CASES)
     assert project.pytest("cases", "--device=vmvx").status == 0
-    run = project.pytest("cases", "--device=vmvx", "--benchmark-only", "--benchmark-min-rounds=1")
-    assert (run.status, run.verdicts) == (1, {"hurried[vmvx]": "timeout", "relaxed[vmvx]": "pass"}), run.output
+    flags = json.dumps(BUILT_IN["vmvx"].flags)
+    project.write(
+        "pyproject.toml", f'[tool.harness.devices.toy]\ndriver = "local-task"\nflags = {flags}\nemulated = true'
+    )
+    words = ["--device=vmvx,toy", "--deselect=cases/mine.py::relaxed[toy]", "--benchmark-min-rounds=1"]
+    run = project.pytest("cases", "--benchmark-only", *words)
+    verdicts = {"hurried[vmvx]": "timeout", "hurried[toy]": "skipped", "relaxed[vmvx]": "pass"}
+    assert (run.status, run.verdicts) == (1, verdicts), run.output
+    assert "latency= was not judged: toy is emulated" in run.results[1]["message"]
     assert run.results[0]["findings"][0]["kind"] == "latency" and "99th percentile of a call is" in run.output
     assert {each.case for each in read_benchmarks(run.folder) if each.metric == "run_p99_seconds"} == {
         "hurried",
