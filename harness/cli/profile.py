@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise UsageError(f"{file} is a folder; name a file")
         if not (arguments.force or holds_nothing(file) or _OUR_OWN.match(file.read_bytes())):
             raise NotOurs(file, outputs.FORCE)
-    if arguments.json and arguments.json == arguments.trace:
+    if arguments.json and arguments.trace and arguments.json.resolve() == arguments.trace.resolve():
         raise UsageError("--json and --trace need a file each")
     return measuring.with_listings(arguments, lambda setup, listings: _profile_each(setup, listings, arguments))
 

@@ -57,6 +57,7 @@ class RunProfile:
     argument_bytes: int = 0
     rates: Rates | None = None
     verdict: str = "pass"
+    is_remote: bool = False  # whether the device is behind a runner
 
     def to_json(self) -> dict[str, Any]:
         return {"format": PROFILE_FORMAT, **asdict(self)}

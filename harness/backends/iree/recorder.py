@@ -51,7 +51,9 @@ class Recorder(RuntimeService):
             options += [*_input_options(folder, inputs), *_parameter_options(folder, parameters)]
             options += ["--benchmark_min_time=1x", f"--benchmark_repetitions={calls + 1}", "--benchmark_out=times.json"]
             _run("iree-benchmark-module", [*options, "--device_profiling_output=events"], folder)
-            _run("iree-profile", ["export", "--format=ireeperf-jsonl", "--output=events.jsonl", "events"], folder)
+            (folder / "events.jsonl").touch()
+            if (folder / "events").exists():  # a module that never uses the device has none
+                _run("iree-profile", ["export", "--format=ireeperf-jsonl", "--output=events.jsonl", "events"], folder)
             runs = json.loads((folder / "times.json").read_text())["benchmarks"]
             with (folder / "events.jsonl").open() as lines:
                 spans, peak_bytes, is_whole = _read_events(map(json.loads, lines))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from harness.core.benchmark import show_amount, show_seconds
-from harness.core.run_profile import DispatchTime, LineTime, Rates, RunProfile
+from harness.core.run_profile import DispatchTime, LineTime, RunProfile
 
 _LEAST_SHARE = 0.01
 _MOST_DISPATCHES = 3  # under one line
@@ -73,20 +73,21 @@ def _dispatch_lines(profile: RunProfile, line: LineTime) -> Iterator[str]:
         if not number or seconds >= _LEAST_SHARE * profile.seconds:
             count = f" in {dispatch.calls:,} runs" if dispatch.calls > 1 and len(dispatch.lines) == 1 else ""
             facts = [short_name(dispatch.name), (show_seconds(seconds) if len(own) > 1 or count else "") + count]
-            yield _INDENT + ", ".join(filter(None, [*facts, speed_of(dispatch, profile.rates)]))
+            yield _INDENT + ", ".join(filter(None, [*facts, speed_of(dispatch, profile)]))
 
 
-def speed_of(dispatch: DispatchTime, rates: Rates | None) -> str:
+def speed_of(dispatch: DispatchTime, profile: RunProfile) -> str:
     """In bytes or in operations, whichever comes nearer to what the device can do: that is what holds it back."""
     if not (dispatch.seconds and (dispatch.bytes or dispatch.operations)):
         return ""
     moved, done = (dispatch.bytes or 0) / dispatch.seconds, (dispatch.operations or 0) / dispatch.seconds
-    if not rates:
+    if not (rates := profile.rates):
         return f"{_giga(moved)} GB/s, {_giga(done)} GFLOP/s"
     rate, best, unit = max(
         (moved, rates.bytes, "GB/s"), (done, rates.operations, "GFLOP/s"), key=lambda each: each[0] / each[1]
     )
-    return f"{_giga(rate)} {unit} of this machine's {_giga(best)}"
+    whose = "the device's" if profile.is_remote else "this machine's"
+    return f"{_giga(rate)} {unit} of {whose} {_giga(best)}"
 
 
 def _giga(rate: float) -> str:

@@ -82,6 +82,7 @@ class Profiler:
             weight_bytes=weight_bytes,
             argument_bytes=argument_bytes,
             rates=_no_less_than(rates, dispatches),
+            is_remote=bool(built.target.device.runner),
         )
         return profile, {f"{node_id} {part.title}".strip(): part.placed.timelines[0] for part in parts}
 
@@ -102,9 +103,8 @@ class Profiler:
                 theirs.append(seconds)
             else:
                 beside = None
-        return [statistics.median(each) for each in zip(*own, strict=True)], statistics.median(
-            theirs
-        ) if theirs else None
+        medians = [statistics.median(each) for each in zip(*own, strict=True)]
+        return medians, statistics.median(theirs) if theirs else None
 
     def _part(self, call: Call, seconds: float, text: str, schedule: Schedule) -> _Part:
         """The driver's own profiler disturbs least. It does not see copies, and cannot always tell sites apart."""

@@ -1,14 +1,22 @@
+import itertools
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from harness.backends.iree.backend import Iree
 from harness.core.timeline import Span, shared_out
 from harness.core.trial import working_calls
+from harness.ir.schedules import Site
+from harness.report.text.profile import profile_lines
 from harness.run.engine import Engine
 from harness.sources.case_files import import_case_file
 from harness.sources.declared import declared_subjects
+from harness.store.benchmarks import read_profile
 from harness.tools.profile import profiler
+from harness.tools.profile.perfetto import trace_text
+from harness.tools.profile.sites import Ran
 
 CASES = """
 W = np.random.default_rng(0).standard_normal((256, 256), np.float32) / 16
@@ -48,6 +56,10 @@ def copied(x, y):
 def mended(x):
     x = x.reshape(-1) * 2
     return jnp.sort(x)  # slow
+
+@case(f32["4"])
+def idle(x):
+    return x
 
 @case(f32["4"], reference=np.sin)
 def wrong(x):
@@ -89,6 +101,11 @@ def test_the_slow_line_comes_first(profiled, file):
     assert all(
         each in run.output for each in ("times XLA's", "of this machine's", "outside any dispatch", "peak memory")
     )
+
+
+def test_a_boards_rates_are_not_called_this_machines(profiled):
+    text = "".join(profile_lines(replace(read_profile(profiled[0].folder), is_remote=True), 10))
+    assert "of the device's" in text and "this machine" not in text
 
 
 def test_the_figures_add_up(profiled):
@@ -148,6 +165,22 @@ def test_a_device_with_no_profiler_is_stepped_through(profile, monkeypatch):
     monkeypatch.setattr(Iree, "has_profiler", lambda *_: False)
     found = profile("model")
     assert found.is_stepped and found.lines[0].code.endswith("# slow") and found.dispatches[0].calls == 40
+
+
+def test_a_program_with_no_dispatch_has_all_its_time_outside(profile):
+    found = profile("idle")
+    assert not found.dispatches and found.outside_seconds == found.seconds > 0
+    assert "100%" in list(profile_lines(found, 10))[1]
+
+
+def test_slices_that_touch_do_not_overlap_as_perfetto_reads_them():
+    marks = list(itertools.accumulate(np.random.default_rng(0).uniform(1e-6, 1e-4, 200).tolist()))
+    steps = [Ran(Site(0, "step", {}), Span("0", *each, 0, 0), 0) for each in itertools.pairwise(marks)]
+    slices = [each for each in json.loads(trace_text({"call": steps}))["traceEvents"] if each["ph"] == "X"]
+    assert len(slices) == len(steps) and {each["tid"] for each in slices} == {1}
+    for whole in (int, round):
+        ends = [whole(each["ts"] * 1000) + whole(each["dur"] * 1000) for each in slices]
+        assert all(end <= whole(each["ts"] * 1000) for end, each in zip(ends, slices[1:], strict=False))
 
 
 def test_spans_that_overlap_share_their_time():
