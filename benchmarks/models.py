@@ -30,6 +30,7 @@ STOPWATCH = Stopwatch(0.25)
 def tuned(subject: Subject, arguments: argparse.Namespace) -> Tuning:
     results = arguments.output / subject.case
     command = [sys.executable, "-m", "harness", "tune", f"suite-models::{subject.case}", f"--results={results}"]
+    command.append("--config=default")  # the table's first column has no workarounds either
     subprocess.run([*command, f"--device={arguments.device}", f"--budget={arguments.budget}"], check=True)
     tuning = read_tuning(max(results.glob("runs/*")))
     assert tuning

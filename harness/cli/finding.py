@@ -36,6 +36,10 @@ def why_partial(arguments: argparse.Namespace) -> list[str]:
     return reasons + ["single cases were named"] * any("::" in word for word in arguments.paths)
 
 
+def pytests_options(arguments: argparse.Namespace) -> list[str]:
+    return [word for name in _PASSED_ON for value in getattr(arguments, name.lstrip("-")) for word in (name, value)]
+
+
 def with_selected(arguments: argparse.Namespace, options: Options, work: Callable[[Collected], int]) -> int:
     """With no path and no suite, the shipped cases are selected."""
 
@@ -55,8 +59,7 @@ def with_selected(arguments: argparse.Namespace, options: Options, work: Callabl
 
     # Either is an option of ours, which starts the plugin before anything is collected.
     words = [f"--iree-suite={each}" for each in options.suite] or ["--iree-shipped-cases"]
-    for option in _PASSED_ON:
-        words += [word for value in getattr(arguments, option.lstrip("-")) for word in (option, value)]
+    words += pytests_options(arguments)
     paths = [word for word in arguments.paths if word not in ids]
     if paths and all("::" in word for word in paths) and not arguments.m:
         words += ["-m", "download or not download"]  # to name a case is to ask for its download

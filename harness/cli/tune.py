@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cli import measuring
+from harness.cli import finding, measuring
 from harness.cli.shared_options import tell
 from harness.core.config import parse_configs
 from harness.core.tuning import Attempt, Tuning
@@ -47,7 +47,7 @@ def _tune(setup: Setup, listings: list[Listing], arguments: argparse.Namespace, 
     def ended(attempt: Attempt) -> None:
         timed(attempt_line(attempt))
 
-    file = project_file(setup.root) or setup.start / "pyproject.toml"
+    file = project_file(setup.root) or setup.root / "pyproject.toml"  # where the next run will look
     if arguments.write is not None:
         check_can_write(file, arguments.write)
     with measuring.new_run(setup, arguments, "tuning") as writer:
@@ -69,6 +69,9 @@ def _tune(setup: Setup, listings: list[Listing], arguments: argparse.Namespace, 
 
 def _hand_over(setup: Setup, tuning: Tuning, arguments: argparse.Namespace, file: Path) -> None:
     """The table is shown first, so that a file which cannot be written loses nothing."""
+    if tuning.was_interrupted and not tuning.has_gain and arguments.write in setup.project.configs:
+        tell(f"the config {arguments.write} stays as it was, since the search was stopped before it had found a gain")
+        return
     (row,) = parse_configs(setup.options.config or ["default"], setup.project.configs)
     compiler = row.compiler  # that of --iree-compile is this run's own choice, as in any other run
     if compiler and Path(compiler).is_relative_to(file.parent):
@@ -79,9 +82,15 @@ def _hand_over(setup: Setup, tuning: Tuning, arguments: argparse.Namespace, file
     if arguments.write:
         if replaced := write_config(file, config):
             tell(f"it replaces {json.dumps(replaced)}")
-        options = ["--config", config.name, *(["--device", tuning.device] * (tuning.device != "cpu"))]
-        cases = [*arguments.paths, *(f"--suite={each}" for each in Options.parsed(arguments).suite)]
-        cases += [word for name in "km" for value in getattr(arguments, name) for word in (f"-{name}", value)]
-        tell(f"written to {file}\nnext: {shlex.join(['harness', 'ship', *cases, *options, '-o', 'dist'])}")
+        tell(f"written to {file}\nnext: {_ship_command(setup.options, tuning, arguments)}")
     elif tuning.has_gain:
         tell("add that to pyproject.toml, as --write NAME does")
+
+
+def _ship_command(options: Options, tuning: Tuning, arguments: argparse.Namespace) -> str:
+    """For the same cases, with the same compiler."""
+    words = [*arguments.paths, *(f"--suite={each}" for each in Options.parsed(arguments).suite)]
+    words += [*finding.pytests_options(arguments), "--config", arguments.write]
+    words += ["--device", tuning.device] * (tuning.device != "cpu")
+    words += ["--iree-compile", options.compile] if options.compile else []
+    return shlex.join(["harness", "ship", *words, "-o", "dist"])

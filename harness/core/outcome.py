@@ -149,12 +149,17 @@ class Outcome:
     resolution: float | None = None  # if the outputs agreed: the error that was allowed, relative to their size
     weak: bool = False  # whether a pass shows little
     weakness: str = ""  # why it shows little, without the advice
-    is_unsteady: bool = False  # whether it passed only in a fresh worker, after it had failed in a used one
     found: tuple[Finding, ...] = field(default=(), compare=False, repr=False)  # by the checks; read `findings`
     parts: tuple["Outcome", ...] = field(default=(), compare=False, repr=False)  # each failure, where it has several
     calls: tuple["Outcome", ...] = field(default=(), compare=False, repr=False)  # each call that was made, on its own
     pieces: tuple[PieceResult, ...] = field(default=(), compare=False, repr=False)  # in order of depth
     wrong_piece: "tuple[Trial, Outcome] | None" = field(default=None, compare=False, repr=False)  # the first
+    cleared: "Outcome | None" = field(default=None, compare=False, repr=False)  # a failure that did not come again
+
+    @property
+    def is_unsteady(self) -> bool:
+        """Whether it passed only when it was tried again."""
+        return self.cleared is not None
 
     @property
     def has_agreed(self) -> bool:

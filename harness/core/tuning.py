@@ -14,6 +14,7 @@ class Fate(StrEnum):
     NO_FASTER = "no faster"
     SLOWER = "slower, so that stays"  # without one of the best config's settings
     SAME = "the same binary"
+    SAME_AS_REFUSED = "the same binary as one that was refused"
     WRONG = "wrong"
     WEAKER = "weaker"
     FAILED = "failed"  # it gave no result: an error, a crash or a timeout

@@ -59,7 +59,7 @@ class Execution:
             if again.verdict is not Verdict.PASS:
                 return again
         message = f"passed in a fresh worker, after a {first.signature} in a used one"
-        return replace(again, message=message, is_unsteady=True)
+        return replace(again, message=message, cleared=first)
 
     def _run(self, built: Built, to_the_end: bool = True) -> Outcome:
         """Every call is made, so that one failure hides no other. A caller that will try again may stop early.

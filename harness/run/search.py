@@ -34,8 +34,26 @@ def minimise(items: Sequence[Item], suffices: Callable[[list[Item]], bool]) -> l
     return [items[i] for i in kept]
 
 
-class _OutOfTime(KeyboardInterrupt):
+class OutOfTime(KeyboardInterrupt):
     """An interrupt, so that no handler on the way takes it for a failure of the program under test."""
+
+
+@contextlib.contextmanager
+def alarm(seconds: float) -> Iterator[None]:
+    """Raises OutOfTime in the block after so long, even in mid-compile."""
+    assert threading.current_thread() is threading.main_thread()
+
+    def ring(*_: object) -> None:
+        raise OutOfTime
+
+    previous = signal.signal(signal.SIGALRM, ring)
+    try:
+        # It rings again later: an exception that is raised in a finaliser is lost.
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 10)
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 @dataclass
@@ -51,21 +69,12 @@ class Ending:
 @contextlib.contextmanager
 def budget(seconds: float) -> Iterator[Ending]:
     """Leaves the block at the deadline, on Ctrl-C or on SIGTERM, even in mid-compile. The result says which."""
-    assert threading.current_thread() is threading.main_thread()
     ending = Ending()
-
-    def stop(number: int, _: object) -> None:
-        raise _OutOfTime if number == signal.SIGALRM else KeyboardInterrupt
-
-    previous = {number: signal.signal(number, stop) for number in (signal.SIGALRM, signal.SIGTERM, signal.SIGINT)}
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGTERM, signal.SIGINT)}
     try:
-        try:
-            # It rings again later: an exception that is raised in a finaliser is lost.
-            signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 10)
+        with alarm(seconds):
             yield ending
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-    except _OutOfTime:
+    except OutOfTime:
         ending.out_of_time = True
     except KeyboardInterrupt:
         ending.interrupted = True

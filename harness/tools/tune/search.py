@@ -13,9 +13,10 @@ from harness.core.config import Config, settings_of
 from harness.core.errors import UsageError
 from harness.core.progress import stage
 from harness.core.tuning import Attempt, Fate
+from harness.run.search import OutOfTime
 from harness.statistics.gains import TO_BE_NAMED, TO_GO_ON, Standard, is_faster, typical
 from harness.tools.tune.space import WORKAROUNDS, Move
-from harness.tools.tune.workload import Candidate, OutOfTime, Refused, Workload
+from harness.tools.tune.workload import Candidate, Refused, Workload
 
 Moves = tuple[Move, ...]
 
@@ -51,7 +52,8 @@ class Search:
         self.earlier: list[Best] = []
         self.attempts: list[Attempt] = []
         self.untried = list(self._space)
-        self._fates: dict[frozenset[Move], Fate] = {}
+        self._tried: dict[frozenset[Move], Attempt] = {}
+        self._refused: list[Candidate] = []
         self._profile: Mapping[str, float] | None = None
         self._is_profile_stale = True
         self._costs: list[float] = []  # the seconds that each attempt took
@@ -159,10 +161,8 @@ class Search:
         while self.unproven and len(self.best.moves) > 1:
             best, move = self.best, self.unproven[-1]
             rest = tuple(each for each in best.moves if each != move)
-            if (
-                self._attempt(rest, f"without {_words([move])}", is_as_fast, best.proven, is_pruning=True)
-                is not Fate.KEPT
-            ):
+            fate = self._attempt(rest, f"without {_words([move])}", is_as_fast, best.proven, is_pruning=True)
+            if fate is not Fate.KEPT and self.best is best:
                 self.best = replace(self.best, proven=(*self.best.proven, move))
         if len(self.best.moves) == 1:  # the confirmation sets it against nothing
             self.best = replace(self.best, proven=self.best.moves)
@@ -176,13 +176,16 @@ class Search:
         is_pruning: bool = False,
     ) -> Fate | None:
         """None if nothing was tried. A config that was refused once is never built again."""
-        earlier = self._fates.get(frozenset(moves))
-        if (earlier and (earlier.is_a_finding or not is_pruning)) or not self._is_understood(moves):
+        number, started, earlier = len(self.attempts) + 1, time.monotonic(), self._tried.get(frozenset(moves))
+        added = tuple(_words([move]) for move in moves if move not in self.best.moves)
+        if earlier and earlier.fate.is_a_finding and added and set(added) < set(earlier.added):
+            # The rest of it has passed since, so it is now known which setting does the harm.
+            return self._record(moves, replace(earlier, number=number, change=change, added=added))
+        if (earlier and (earlier.fate.is_a_finding or not is_pruning)) or not self._is_understood(moves):
             return None
         unkept = Fate.SLOWER if is_pruning else Fate.NO_FASTER
-        number, started = len(self.attempts) + 1, time.monotonic()
-        added = tuple(_words([move]) for move in moves if move not in self.best.moves)
         attempt, refusal, best = Attempt(number, change, _words(moves), unkept, added=added), None, self.best
+        candidate = None
         try:
             with stage(f"trying it {change}"):
                 candidate = self._workload.build(replace(self._config(moves), name=f"candidate-{number}"))
@@ -190,6 +193,8 @@ class Search:
                 candidate.seconds, is_kept = best.candidate.seconds, is_pruning
                 self._timing_seconds[candidate] = self._timing_seconds[best.candidate]
                 attempt = replace(attempt, fate=Fate.SAME)
+            elif self._was_refused(candidate):  # a fault that comes and goes might let it through this time
+                attempt, is_kept = replace(attempt, fate=Fate.SAME_AS_REFUSED), False
             else:
                 with stage(f"timing it {change}"):
                     is_kept, ratios = judge(candidate)
@@ -205,20 +210,30 @@ class Search:
                 self._dethrone(refused)
                 return None
             attempt, refusal = replace(attempt, fate=refused.fate, ratio=None), refused
-        self._fates[frozenset(moves)] = attempt.fate
+            if candidate and refused.member.is_timed:
+                self._refused.append(candidate)
         self._costs.append(time.monotonic() - started)
-        self.attempts.append(self._report(attempt, refusal))
+        return self._record(moves, attempt, refusal)
+
+    def _record(self, moves: Moves, attempt: Attempt, refused: Refused | None = None) -> Fate:
+        self._tried[frozenset(moves)] = reported = self._report(attempt, refused)
+        self.attempts.append(reported)
         return attempt.fate
 
     def _dethrone(self, refused: Refused) -> None:
         """The best has passed before, and now it has not. If that is the start, nothing can be set against it."""
         if refused.target is self._start.target:
             raise refused
-        words = _words(self.best.moves)
-        self._fates[frozenset(self.best.moves)] = refused.fate
-        self.best = self.earlier.pop()
+        moves, words = self.best.moves, _words(self.best.moves)
+        self._refused.append(self.best.candidate)
+        # An earlier one with these settings and more has passed as this one had, and is no more to be trusted.
+        while self.best.moves and (set(moves) <= set(self.best.moves) or self._was_refused(self.best.candidate)):
+            self.best = self.earlier.pop()
         attempt = Attempt(len(self.attempts) + 1, f"with {words}, when it was run again", words, refused.fate)
-        self.attempts.append(self._report(attempt, refused))
+        self._record(moves, attempt, refused)
+
+    def _was_refused(self, candidate: Candidate) -> bool:
+        return any(map(candidate.runs_as, self._refused))
 
     def _race(
         self, candidate: Candidate, other: Candidate, standard: Standard, is_new_first: bool = True

@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from harness.core.config import BUILT_IN_CONFIGS, WORKAROUNDS, Config, without_target
@@ -15,6 +15,7 @@ from harness.core.progress import stage
 from harness.core.result import Result
 from harness.core.trial import working_calls
 from harness.core.tuning import Attempt, CaseTimes, Fate, Tuning
+from harness.ir.rewrites import mending_wrong_results
 from harness.run.listing import Listing
 from harness.run.on_baseline import OnBaseline, nearest_baseline
 from harness.run.reproducer import conditions_of, reproducer_files
@@ -132,7 +133,7 @@ class Tuner:
         return baseline.device_name
 
     def _members(self, listings: Sequence[Listing]) -> list[Member]:
-        members = [self._member(each) for each in listings]
+        members = [self._member(each) for each in self._guarded(listings)]
         failing = [each for each in members if each.start.verdict.is_failure]
         if mended := failing and self._with_workarounds(members, failing):
             members = mended
@@ -150,6 +151,11 @@ class Tuner:
             why = members[0].start.message or "it expects a refusal"
             raise UsageError(f"no case can be timed. {members[0].listing.id}: {why}")
         for member in members:
+            if member.left_out:
+                self._notes.append(
+                    f"{member.listing.id} fails from the start at sizes that it does not list, so no config was judged "
+                    f"there: {'; '.join(member.left_out)}. Add one to its dynamic= to see the failure."
+                )
             if not member.is_timed:
                 why = "a refusal" if member.trial.refusal else results[member].state
                 self._notes.append(f"{member.listing.id} was not timed ({why}). It got no worse.")
@@ -159,6 +165,23 @@ class Tuner:
                 )
         return members
 
+    def _guarded(self, listings: Sequence[Listing]) -> Sequence[Listing]:
+        """With no config named, `ship` mends what IREE gets wrong at other inputs, and so must a tuned one."""
+        if self._setup.options.config:
+            return listings
+        target, used = listings[0].target, set[str]()
+        mending = replace(target, config=target.config.then(Config(rewrites=mending_wrong_results())))
+        for listing in (each for each in listings if not each.subject.refusal):
+            with contextlib.suppress(StageError):  # a rewrite failed
+                used.update(as_compiled(self._engine.trials.without_calls(listing.subject), mending).rewrites)
+        if not used:
+            return listings
+        self._notes.append(
+            f"The search started with workarounds without which other inputs may get wrong results: "
+            f"{', '.join(sorted(used))}. --config default starts without them."
+        )
+        return [_with_rewrites(each, used) for each in listings]
+
     def _member(self, listing: Listing) -> Member:
         self._progress.began(f"judging {listing.id}")
         engine, subject, target = self._engine, listing.subject, listing.target
@@ -166,10 +189,17 @@ class Tuner:
         trial = engine.trials.of(subject, target.config.export, True, bool(subject.dynamic and not subject.refusal))
         if trial.artifact:
             raise UsageError(f"{listing.id} checks a binary that is built already, so there is nothing to tune in it")
-        outcome, has_pieces = reached(engine.judge(trial, target)), listing.has_pieces(self._setup)
-        if outcome.verdict.is_failure and len((as_in_a_run := engine.trial(subject, target)).calls) < len(trial.calls):
-            trial, outcome = as_in_a_run, engine.judge(as_in_a_run, target)
-        return Member(listing, trial, engine.with_pieces(trial, target, outcome) if has_pieces else outcome, has_pieces)
+        outcome, has_pieces, left_out = reached(engine.judge(trial, target)), listing.has_pieces(self._setup), []
+        # Where a run would not try those sizes, a failure at one is no reason to give up the rest.
+        while not any(each.is_extra for each in engine.trial(subject, target).calls):
+            made = zip(trial.calls, outcome.calls, strict=False)
+            if not (failed := [call for call, own in made if call.is_extra and own.verdict.is_failure]):
+                break
+            left_out += [", ".join(f"{name}={size}" for name, size in call.sizes.items()) for call in failed]
+            trial = replace(trial, calls=tuple(call for call in trial.calls if call not in failed))
+            outcome = reached(engine.judge(trial, target))
+        outcome = reached(engine.with_pieces(trial, target, outcome)) if has_pieces else outcome
+        return Member(listing, trial, outcome, has_pieces, tuple(dict.fromkeys(left_out)))
 
     def _with_workarounds(self, members: Sequence[Member], failing: Sequence[Member]) -> list[Member] | None:
         """The members again, if the workarounds that the failing ones call for mend one, and break none."""
@@ -178,8 +208,7 @@ class Tuner:
         used = {name for each in failing if each.trial.module for name in as_compiled(each.trial, every).rewrites}
         if not used - {name for each in failing for name in each.start.rewrites}:
             return None
-        config = target.config.then(Config(WORKAROUNDS, rewrites=tuple(sorted(used))))
-        again = [self._member(replace(each.listing, target=replace(target, config=config))) for each in members]
+        again = [self._member(_with_rewrites(each.listing, used)) for each in members]
         passed, passes = (
             {n for n, each in enumerate(of) if each.start.verdict is Verdict.PASS} for of in (members, again)
         )
@@ -203,6 +232,11 @@ class Tuner:
             attempt = replace(attempt, id=listing.id, problem=problem, failure=folder)
         self._progress.ended(attempt)
         return attempt
+
+
+def _with_rewrites(listing: Listing, names: Iterable[str]) -> Listing:
+    config = listing.target.config.then(Config(WORKAROUNDS, rewrites=tuple(sorted(names))))
+    return replace(listing, target=replace(listing.target, config=config))
 
 
 def _name(member: Member) -> str:

@@ -1,5 +1,6 @@
 """The cases that are tuned together. A config is built for them, judged on them, and only then timed."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,10 +15,13 @@ from harness.core.timeline import shared_out
 from harness.core.timing import Stopwatch
 from harness.core.trial import Trial, working_calls
 from harness.core.tuning import Fate
+from harness.known_issues.excusing import ListedFailure
+from harness.known_issues.rules import NO_RULE
 from harness.run.built import Built
 from harness.run.engine import Engine
 from harness.run.listing import Listing
 from harness.run.recorded import request_for
+from harness.run.search import OutOfTime, alarm
 from harness.run.workarounds import as_compiled
 
 STOPWATCH = Stopwatch()
@@ -33,6 +37,7 @@ class Member:
     trial: Trial
     start: Outcome
     has_pieces: bool = False
+    left_out: tuple[str, ...] = ()  # the sizes that the case does not list, and at which the start fails
 
     @property
     def is_timed(self) -> bool:
@@ -43,10 +48,6 @@ class Member:
 class Refused(Exception):
     def __init__(self, member: Member, target: Target, outcome: Outcome, fate: Fate) -> None:
         self.member, self.target, self.outcome, self.fate = member, target, outcome, fate
-
-
-class OutOfTime(Exception):
-    pass
 
 
 @dataclass(eq=False)
@@ -80,22 +81,21 @@ class Workload:
     def build(self, config: Config) -> Candidate:
         target, built = replace(self.target, config=config), {}
         for member in self.timed:
-            trial = self._in_time(member)
             try:
-                limits = self.engine.settings.limits(member.trial.timeout)
-                built[member] = replace(self.engine.build(trial, target), limits=limits)
+                with self._in_time():
+                    built[member] = self.engine.build(member.trial, target)
             except StageError as error:
-                raise self._refusal(member, trial, target, error.outcome) from None
+                raise _refusal(member, target, error.outcome) from None
         return Candidate(target, built)
 
     def time(self, candidate: Candidate) -> list[float]:
         """The seconds of each call. The outputs are judged first, every time, so a race has many chances to show."""
         times = []
         for member, built in candidate.built.items():
-            trial = self._in_time(member)
-            outcome = reached(self.engine.judge(trial, candidate.target, STOPWATCH, built))
-            self._check(member, trial, candidate.target, outcome)
-            own = [outcome.timings[number]["run_seconds"] for number in working_calls(trial)]
+            with self._in_time():
+                outcome = self.engine.judge(member.trial, candidate.target, STOPWATCH, built)
+            self._check(member, candidate.target, outcome)
+            own = [outcome.timings[number]["run_seconds"] for number in working_calls(member.trial)]
             candidate.seconds.setdefault(member, []).append(sum(own))
             times += own
         return times
@@ -104,10 +104,11 @@ class Workload:
         """The members that are not timed, and the pieces. That is too costly for a candidate that is no faster."""
         for member in self.members:
             if member.has_pieces or not member.is_timed:
-                trial, target = self._in_time(member), candidate.target
-                outcome = reached(self.engine.judge(trial, target, built=candidate.built.get(member)))
-                outcome = self.engine.with_pieces(trial, target, outcome) if member.has_pieces else outcome
-                self._check(member, trial, target, outcome)
+                trial, target = member.trial, candidate.target
+                with self._in_time():
+                    outcome = reached(self.engine.judge(trial, target, built=candidate.built.get(member)))
+                    outcome = self.engine.with_pieces(trial, target, outcome) if member.has_pieces else outcome
+                self._check(member, target, outcome)
 
     def profile(self, candidate: Candidate) -> dict[str, float] | None:
         """For each dispatch, its share of the time of one member. None where the device has no profiler."""
@@ -119,7 +120,7 @@ class Workload:
             call = member.trial.calls[working_calls(member.trial)[-1]]
             request = replace(request_for(built, call, seconds), calls=_PROFILED_CALLS)
             try:
-                with turn_on(self.target):
+                with self._in_time(), turn_on(self.target):
                     timeline = backend.profiled(built.artifact, request).calm[0]
             except StageError:  # the search only loses its guide
                 return None
@@ -128,33 +129,37 @@ class Workload:
                 shares[name] = shares.get(name, 0) + own / timeline.seconds
         return shares
 
-    def _in_time(self, member: Member) -> Trial:
+    def _in_time(self) -> contextlib.AbstractContextManager[None]:
         left = self.seconds_left()
         if left <= 0:
             raise OutOfTime
-        is_short = left < self.engine.settings.limits(member.trial.timeout).seconds
-        return replace(member.trial, timeout=left) if is_short else member.trial
+        return alarm(left) if left < math.inf else contextlib.nullcontext()
 
-    def _check(self, member: Member, trial: Trial, target: Target, outcome: Outcome) -> None:
+    def _check(self, member: Member, target: Target, outcome: Outcome) -> None:
         start, outcome = member.start, reached(outcome)
+        # A run lays this on an earlier program in the worker. Here it may as well be a race that the new flags bring.
+        if outcome.cleared and member.is_timed and target.config != self.target.config:
+            message = f"{outcome.cleared.message}\nIt passed when it was run again, so the fault may be a race"
+            raise _refusal(member, target, replace(outcome.cleared, message=message, rewrites=outcome.rewrites))
         if outcome.verdict is not Verdict.PASS:
-            if member.is_timed or _failures(outcome) - _failures(start) or (start.verdict is Verdict.PASS):
-                raise self._refusal(member, trial, target, outcome)
+            if start.verdict is Verdict.PASS or _is_worse(outcome, start):
+                raise _refusal(member, target, outcome)
             return
         is_no_weaker = start.weak and (outcome.resolution or 0) <= _MUCH_WEAKER * (start.resolution or 0)
         if member.is_timed and outcome.weak and not is_no_weaker:
             raise Refused(member, target, _as_weaker(outcome), Fate.WEAKER)
 
-    def _refusal(self, member: Member, trial: Trial, target: Target, outcome: Outcome) -> Exception:
-        if outcome.verdict is Verdict.TIMEOUT and trial is not member.trial:
-            return OutOfTime()
-        if not outcome.verdict.is_failure:
-            return Refused(member, target, _as_weaker(outcome), Fate.WEAKER)
-        return Refused(member, target, outcome, Fate.WRONG if outcome.verdict is Verdict.MISMATCH else Fate.FAILED)
+
+def _refusal(member: Member, target: Target, outcome: Outcome) -> Refused:
+    if not outcome.verdict.is_failure:
+        return Refused(member, target, _as_weaker(outcome), Fate.WEAKER)
+    return Refused(member, target, outcome, Fate.WRONG if outcome.verdict is Verdict.MISMATCH else Fate.FAILED)
 
 
-def _failures(outcome: Outcome) -> set[tuple[object, ...]]:
-    return {(each.kind, each.verdict, each.stage, each.at, each.output) for each in outcome.findings}
+def _is_worse(outcome: Outcome, start: Outcome) -> bool:
+    """By the measure of the lists of known issues: in another place, in more elements, or further off."""
+    before, after = ([ListedFailure.of(NO_RULE, finding) for finding in each.findings] for each in (start, outcome))
+    return not all(any(old.place == new.place and old.is_as_bad_as(new) for old in before) for new in after)
 
 
 def _as_weaker(outcome: Outcome) -> Outcome:

@@ -1,5 +1,6 @@
 """Candidates are really compiled, run and judged. Only the clock is rigged, so that no test depends on a time."""
 
+import itertools
 import math
 import time
 
@@ -7,18 +8,21 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
-from harness import case, f32
+from harness import case, f32, i32
+from harness.backends.in_worker import WorkerHost, WorkerInstance
 from harness.core.config import Config, settings_of
 from harness.core.errors import UsageError
+from harness.core.outcome import Finding, Kind, Stage, Verdict, failure_with
 from harness.core.timing import Stopwatch
 from harness.core.tuning import Fate
+from harness.report.text.tuning import telling_findings
 from harness.run.listing import Listing
 from harness.run.options import Options
 from harness.run.setup import Setup
 from harness.sources.declared import declared_subjects
 from harness.store.record import RunRecord
 from harness.store.runs import RunWriter
-from harness.tools.tune import tuner, workload
+from harness.tools.tune import search, tuner, workload
 from harness.tools.tune.space import Move
 
 O3, O2, IDLE = "--iree-opt-level=O3", "--iree-opt-level=O2", "--iree-opt-outer-dim-concat"
@@ -37,14 +41,14 @@ def squashed():
 def tune(project, monkeypatch):
     """tune(seconds by config, cases, **options) is the Tuning."""
 
-    def run(seconds, *functions, space=SPACE, budget=600, **options):
+    def run(seconds, *functions, space=SPACE, budget=600, same_binary=lambda *_: False, **options):
         real = workload.Workload.time
 
         def rigged(self, candidate):
             return [seconds(candidate.target.config)] * len(real(self, candidate))
 
         monkeypatch.setattr(workload.Workload, "time", rigged)
-        monkeypatch.setattr(workload.Candidate, "runs_as", lambda *_: False)
+        monkeypatch.setattr(workload.Candidate, "runs_as", same_binary)
         monkeypatch.setattr(workload, "STOPWATCH", Stopwatch(1e-4))
         monkeypatch.setattr(tuner, "moves_for", lambda *_: space)
         monkeypatch.setattr(tuner, "nearest_baseline", lambda *_: None)
@@ -79,6 +83,13 @@ def test_a_flag_under_which_the_compiler_is_wrong_is_not_chosen(tune, project, r
     assert run_sh(project.root / "runs" / "1" / wrong.failure)[0] == 1
 
 
+def test_of_two_flags_that_were_wrong_together_the_one_that_is_not_chosen_is_named(tune, project):
+    wrong = project.compiler(under(IDLE, 'sed -i s/stablehlo.tanh/stablehlo.sine/ "$1"'))
+    tuning = tune(by_level, space=SPACE[:2], compile=wrong)
+    (finding,) = telling_findings(tuning)
+    assert (settings_of(tuning.config), finding.change, bool(finding.failure)) == (O3, f"with {IDLE}", True)
+
+
 def test_a_gain_that_does_not_come_again_is_not_named(tune):
     lucky = iter([0.5] * 2)
     tuning = tune(lambda config: next(lucky, 1) if config.flags else 1, space=SPACE[:1])
@@ -98,6 +109,89 @@ def test_an_interruption_gives_the_best_so_far(tune):
 def test_a_budget_that_is_spent_leaves_the_start(tune):
     tuning = tune(by_level, budget=0.001)
     assert tuning.config == Config() and not tuning.attempts and "ran out" in tuning.notes[0]
+
+
+@pytest.fixture
+def wrong_once(monkeypatch):
+    """wrong_once(flags, n) spoils the nth call that is judged under exactly these flags, and the `more` after it."""
+
+    def plant(flags, nth, more=0):
+        load, call, loaded, count = WorkerHost.load, WorkerInstance.call, [], itertools.count(1)
+
+        def loading(self, artifact, target, *rest):
+            loaded.append(target.config.flags)
+            return load(self, artifact, target, *rest)
+
+        def calling(self, *arguments):
+            is_wrong = loaded[-1] == flags and nth <= next(count) <= nth + more
+            return [each + is_wrong for each in call(self, *arguments)]
+
+        monkeypatch.setattr(WorkerHost, "load", loading)
+        monkeypatch.setattr(WorkerInstance, "call", calling)
+
+    return plant
+
+
+def test_a_flag_that_is_wrong_only_once_is_not_chosen_nor_its_binary_under_another_name(tune, wrong_once):
+    def same_binary(one, other):
+        return bool(one.target.config.flags) == bool(other.target.config.flags)
+
+    wrong_once((O3,), 2)
+    tuning = tune(by_level, space=[SPACE[0], SPACE[2]], same_binary=same_binary)
+    assert [each.fate for each in tuning.attempts] == [Fate.WRONG, Fate.SAME_AS_REFUSED] and not tuning.has_gain
+    assert "may be a race" in tuning.attempts[0].problem
+
+
+def test_a_winner_that_turns_out_wrong_does_not_give_way_to_itself_with_more_flags(tune, wrong_once):
+    wrong_once((O3,), 5, more=1)  # the first three are the rounds that take out the idle flag
+    tuning = tune(by_level, space=SPACE[:2])
+    assert [each.fate for each in tuning.attempts] == [Fate.KEPT, Fate.KEPT, Fate.WRONG] and not tuning.has_gain
+
+
+def test_the_budget_ends_a_step_that_no_limit_of_a_worker_covers(tune, monkeypatch):
+    real, slept = WorkerHost.load, []
+
+    def loading(self, artifact, target, *rest):
+        if target.config.flags:  # as an upload to a board is
+            time.sleep(30)
+            slept.append(True)
+        return real(self, artifact, target, *rest)
+
+    monkeypatch.setattr(WorkerHost, "load", loading)
+    monkeypatch.setattr(search.Search, "_seconds_left", lambda _: 2)
+    tuning = tune(by_level, space=SPACE[:1])
+    assert not (slept or tuning.attempts or tuning.was_interrupted) and "ran out" in tuning.notes[0]
+
+
+@pytest.mark.parametrize(("config", "rewrites"), [([], ("gather-clamp",)), (["default"], ())])
+def test_a_tuned_config_keeps_the_workarounds_that_guard_other_inputs(tune, config, rewrites):
+    @case(f32["8,2"], i32["3"].between(0, 7))
+    def looked_up(table, rows):
+        return table[rows]
+
+    assert tune(by_level, looked_up, space=[], config=config).config.rewrites == rewrites
+
+
+@pytest.mark.slow
+def test_a_size_at_which_the_start_fails_is_named_and_the_others_are_still_judged(tune, project):
+    @case(f32["n"], dynamic={"n": [4]})
+    def clipped(x):
+        return x + jnp.minimum(x.shape[0], 1000) + jnp.maximum(x.shape[0], -1000)
+
+    faults = "sed -i 's/dense<1000>/dense<4>/' \"$1\"; " + under(O3, "sed -i 's/dense<-1000>/dense<4>/' \"$1\"")
+    tuning = tune(by_level, clipped, space=SPACE[:1], compile=project.compiler(faults))
+    assert [each.fate for each in tuning.attempts] == [
+        Fate.WRONG
+    ] and "no config was judged there: n=5" in tuning.notes[0]
+
+
+def test_a_known_mismatch_must_not_spread():
+    def wrong_in(count):
+        return failure_with(
+            [Finding(Kind.VALUES, Verdict.MISMATCH, Stage.NUMERICS, "", wrong=count, size=99, error=0.1)]
+        )
+
+    assert [workload._is_worse(wrong_in(count), wrong_in(2)) for count in (1, 2, 50)] == [False, False, True]
 
 
 def test_a_flag_from_the_command_line_stays(tune):

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 
 import pytest
 
@@ -27,6 +28,14 @@ def elsewhere(x):
     return x + x
 """
 PYPROJECT = b'# ours\r\n[project]\r\nname = "mine"  # stays\r\n'
+O2 = '"--iree-opt-level=O2"'
+FAST = f"[tool.harness.configs.fast]\nflags = [{O2}]\n"
+STOPPING = """
+    import signal
+    from harness.tools.tune.search import Search
+
+    Search.run = lambda _: signal.raise_signal(signal.SIGINT)
+"""
 
 
 @pytest.fixture
@@ -47,6 +56,20 @@ def test_a_config_is_written_even_with_no_flags_and_after_a_byte_order_mark(mine
     run = mine.harness("tune", "cases/mine.py::layer", "--budget=0.01", "--write=plain")
     assert run.status == 0 and written(mine, "plain") == {"flags": []}, run.output
     assert "The budget ran out" in run.output and not run.results
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_the_config_goes_where_the_next_run_looks_and_an_early_ctrl_c_replaces_none(project, is_stopped):
+    project.write("pytest.ini", "[pytest]\n")
+    project.write("conftest.py", STOPPING if is_stopped else "")
+    project.cases('double = case(f32["4"])(lambda x: x * 2)')
+    if is_stopped:
+        project.write("pyproject.toml", FAST)
+    words = ["mine.py", "--deselect=x", "--device=vmvx", "--budget=0.01", "--write=fast", "--iree-compile=iree-compile"]
+    run = replace(project, root=project.root / "cases").harness("tune", *words)
+    assert run.status == 130 * is_stopped, run.output
+    assert (project.root / "pyproject.toml").read_text() == (FAST if is_stopped else FAST.replace(O2, ""))
+    assert is_stopped or "mine.py --deselect x --config fast --device vmvx --iree-compile iree-compile" in run.output
 
 
 @pytest.mark.parametrize(
