@@ -52,6 +52,7 @@ class Search:
         self.earlier: list[Best] = []
         self.attempts: list[Attempt] = []
         self.untried = list(self._space)
+        self.stopped: list[str] = []  # the changes that were being tried when the time was up
         self._tried: dict[frozenset[Move], Attempt] = {}
         self._refused: list[Candidate] = []
         self._profile: Mapping[str, float] | None = None
@@ -205,6 +206,9 @@ class Search:
                 self.earlier.append(best)
                 self.best = Best(moves, candidate, proven)
                 self._is_profile_stale |= (attempt.ratio or 1) < _NEW_GROUND
+        except OutOfTime:
+            self.stopped.append(change)
+            raise
         except Refused as refused:
             if refused.target is best.candidate.target:
                 self._dethrone(refused)

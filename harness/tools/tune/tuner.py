@@ -79,6 +79,7 @@ class Tuner:
         winner = search.best.candidate if is_proven else start
         if search.untried and not self._was_interrupted:
             self._notes.append(f"The budget ran out with {len(search.untried)} change(s) untried.")
+        self._notes += [f"The attempt {change} was stopped for lack of time." for change in search.stopped]
         if is_proven and search.unproven and len(search.best.moves) > 1:
             self._notes.append("The config was not tried without each of its settings, so some may add nothing.")
         cases = {

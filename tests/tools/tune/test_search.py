@@ -160,7 +160,7 @@ def test_the_budget_ends_a_step_that_no_limit_of_a_worker_covers(tune, monkeypat
     monkeypatch.setattr(WorkerHost, "load", loading)
     monkeypatch.setattr(search.Search, "_seconds_left", lambda _: 2)
     tuning = tune(by_level, space=SPACE[:1])
-    assert not (slept or tuning.attempts or tuning.was_interrupted) and "ran out" in tuning.notes[0]
+    assert not (slept or tuning.attempts or tuning.was_interrupted) and f"with {O3} was stopped" in tuning.notes[1]
 
 
 @pytest.mark.parametrize(("config", "rewrites"), [([], ("gather-clamp",)), (["default"], ())])
