@@ -5,6 +5,7 @@ import shlex
 
 from harness.core.advice import STRATEGY_TITLES, Advice, BucketSet, Strategy
 from harness.core.benchmark import show_amount, show_seconds
+from harness.core.config import WORKAROUNDS
 from harness.report.text.terminal import aligned
 
 _MOST_EDGES_SHOWN = 8
@@ -45,9 +46,17 @@ def advice_lines(advice: Advice) -> list[str]:
     if len(advice.crossovers) == 1:
         lines.append("the winner is the same for any number of calls")
     if advice.winner == "buckets":
-        edges = f"{advice.size}={','.join(map(str, advice.edges))}"
-        lines.append(f"to build them: {shlex.join(['harness', 'ship', advice.id, '--buckets', edges])}")
+        lines.append(f"to build them: {_ship_command(advice)}")
     return [*lines, f"advice: {_recommendation(advice)}"]
+
+
+def _ship_command(advice: Advice) -> str:
+    """For the target that was measured. With no config, `ship` adds the workarounds by itself."""
+    device, _, config = advice.device.partition("+")
+    words = ["harness", "ship", advice.id, "--buckets", f"{advice.size}={','.join(map(str, advice.edges))}"]
+    words += ["--device", device] * (device != "cpu")
+    mending = f"+{WORKAROUNDS}" * bool(advice.strategy("buckets").workarounds)
+    return shlex.join([*words, *["--config", config + mending] * bool(config)])
 
 
 def _row(advice: Advice, strategy: Strategy) -> list[str]:

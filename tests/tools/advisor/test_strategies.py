@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import edge_stability
-from harness.core.advice import Crossover, Strategy
+from harness.core.advice import Advice, Crossover, Strategy
+from harness.report.text.advice import advice_lines
 from harness.tools.advisor.arithmetic import best_edges, choose_probes, crossovers, fastest, interpolate
 from harness.tools.advisor.edges import bucket_sets, cheapest_edges
 
@@ -34,6 +35,13 @@ def test_the_winner_changes_where_the_totals_cross():
         Strategy("module", 1, 11.0, 0.125),
     ]
     assert crossovers(strategies) == [Crossover(0, "dynamic"), Crossover(8, "buckets"), Crossover(64, "module")]
+
+
+@pytest.mark.parametrize(("target", "options"), [("cpu", ""), ("pi+fast", " --device pi --config fast+workarounds")])
+def test_buckets_are_to_be_shipped_as_they_were_measured(target, options):
+    strategies = (Strategy("each", 2, 2.0, 0.1), Strategy("buckets", 1, 1.0, 0.1, workarounds=("scatter",)))
+    advice = Advice("mine.py::f", "f", target, "n", (7, 8), (1, 1), strategies, "buckets", edges=(8,))
+    assert f"to build them: harness ship mine.py::f --buckets n=8{options}" in advice_lines(advice)
 
 
 def test_a_wrong_strategy_never_wins_and_noise_makes_no_crossover():
