@@ -58,8 +58,8 @@ class Unsupported(Exception):
 
 def reached(outcome: Outcome) -> Outcome:
     """For a search, which would take a lost connection for a finding. Any other outcome is returned as it is."""
-    if outcome.kind is Kind.CONNECTION:
-        raise UsageError(f"{outcome.message}\nThat says nothing about the program. Run this again once it is back")
+    for lost in (each for each in outcome.findings if each.kind is Kind.CONNECTION):
+        raise UsageError(f"{lost.message}\nThat says nothing about the program. Run this again once it is back")
     return outcome
 
 

@@ -182,6 +182,11 @@ class Outcome:
     def kind(self) -> Kind | None:
         return self.findings[0].kind if self.findings else None
 
+    @property
+    def lost_its_device(self) -> bool:
+        """It may have failed in another way too, as an IR pattern does before the device is reached."""
+        return any(each.kind is Kind.CONNECTION for each in self.findings)
+
     def led_by(self, finding: Finding) -> "Outcome":
         """The same failure, with the message, the call and the values of the part that has this finding."""
         first = next((part for part in self.parts if finding in part.findings), self)

@@ -78,7 +78,7 @@ class Result:
     @property
     def lost_its_device(self) -> bool:
         """Then it says nothing about the program, and nothing excuses it."""
-        return self.kind is Kind.CONNECTION
+        return any(each.kind is Kind.CONNECTION for each in self.findings)
 
     @property
     def is_red(self) -> bool:

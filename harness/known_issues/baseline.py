@@ -77,7 +77,7 @@ def _drafts(
     """None is strict, because a program that fails on one test's arguments may pass on another's."""
     clusters: dict[tuple[str, _Advice, tuple[str, ...]], list[tuple[CaseOnTarget, Finding]]] = defaultdict(list)
     for case, result in results:
-        if result.verdict.is_failure and result.kind not in (Kind.UNCAPTURED, Kind.CONNECTION):
+        if result.verdict.is_failure and result.kind is not Kind.UNCAPTURED and not result.lost_its_device:
             versions = versions_of(case.target)
             rules = [rule for rule in known.naming(case, versions) if rule.has_reason]
             for finding in without_a_rule(result.findings, rules):

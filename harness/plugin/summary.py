@@ -64,7 +64,7 @@ class Tally:
         yield from self._table()
         for name, device in devices.items():
             if not device["present"]:
-                yield f"nothing ran on {name}: cases were only compiled for it ({device['absence']})"
+                yield f"nothing ran on {name}, so its cases were at most compiled ({device['absence']})"
         for title, (_, advice) in _COUNTED_APART.items():
             if self._apart.counts[title]:
                 yield f"{title}: {self._apart.counted(title)}. {advice}"

@@ -226,7 +226,7 @@ class Shadow:
             return outcome
         outcome = self._engine.judge_subject(subject, target, upcoming)
         # A failure at a call is found again each time: it comes with that call's values.
-        if outcome.call is None and len(outcome.log) <= _LONGEST_REMEMBERED_LOG:
+        if outcome.call is None and len(outcome.log) <= _LONGEST_REMEMBERED_LOG and not outcome.lost_its_device:
             arguments = b"" if outcome.stage is Stage.COMPILE else use.arguments_digest()
             self._outcomes.put((subject.variant["program"], target.name, arguments), replace(outcome, artifact=None))
         return outcome

@@ -36,7 +36,7 @@ CASES = """
     @case(f32["4"])
     def before(x): return x * 2 + 1
 
-    @case(f32["4"])
+    @case(f32["4"], ir={"stablehlo": "CHECK: no such op"})  # that failure must not hide the other
     def cut(x): return x * 3
 
     @case(saved("small.safetensors", 512), f32["256"])
@@ -57,6 +57,14 @@ CUTTING = """
             open("was-cut", "w").close()
             for session in psutil.Process({pid}).children():
                 session.kill()
+"""
+SHADOWED = """
+    import os, pathlib, jax
+    double = jax.jit(lambda x: x * 2)
+
+    def test_before(): double(1.0)
+    def test_cut(): os.kill(int(pathlib.Path("agent").read_text()), 9), double(2.0)
+    def test_after(): double(2.0)
 """
 EXCUSE_ALL = """
     format = 1
@@ -139,9 +147,10 @@ def test_a_cut_connection_and_a_full_disk_cost_one_case_each_and_nothing_excuses
     lost = {name for name, each in results.items() if each["verdict"] != "pass"}
     assert (run.status, len(results), lost) == (1, 5, {"cut", "too_large"}), run.output
     for name, words in (("cut", "connection to the device was lost"), ("too_large", "No space left")):
-        assert words in results[name]["message"]
-        assert "/board" not in results[name]["message"].partition("\n")[0], "that line is published"
-        assert results[name]["findings"][0]["kind"] == "connection"
+        finding = results[name]["findings"][-1]
+        assert words in finding["message"]
+        assert "/board" not in finding["message"].partition("\n")[0], "that line is published"
+        assert finding["kind"] == "connection"
         assert not results[name].get("known")
         assert not results[name].get("fingerprint"), "--resume must try it again"
         assert name not in (project.root / "cases/known_issues.lists.toml").read_text()
@@ -151,6 +160,14 @@ def test_a_cut_connection_and_a_full_disk_cost_one_case_each_and_nothing_excuses
     assert not any("127.0.0.1" in file.read_text() for file in run.folder.glob("*.json")), "the runner is not stored"
     assert not server.leftovers()
     assert "2 case(s) lost the connection to their device" in faults_besides_results(account_of(read_run(run.folder)))
+
+
+def test_a_cut_connection_costs_one_shadowed_test_although_the_next_runs_the_same_program(project):
+    runner = json.dumps(["sh", "-c", 'echo $$ > agent; exec "$@"', "sh"])
+    project.write("pyproject.toml", f"[tool.harness.devices.board]\nrunner = {runner}\npython = {sys.executable!r}")
+    project.write("test_mine.py", SHADOWED)
+    run = project.pytest("test_mine.py", "--shadow", "--device", "board")
+    assert (run.status, list(run.verdicts.values())) == (1, ["pass", "error", "pass"]), run.output
 
 
 def test_a_board_that_is_off_is_red_and_its_name_is_not_published(project):
