@@ -81,9 +81,15 @@ class Search:
             self._start.seconds.clear()
             self.best.candidate.seconds.clear()
             try:
-                return self._race(self.best.candidate, self._start, TO_BE_NAMED)
+                is_proven, ratios = self._race(self.best.candidate, self._start, TO_BE_NAMED)
             except Refused as refused:
                 self._dethrone(refused)
+                continue
+            before = self.earlier[-1]
+            was_pruned = set(self.best.moves) < set(before.moves) and not self._was_refused(before.candidate)
+            if is_proven or not was_pruned or time.monotonic() > self._deadline:
+                return is_proven, ratios
+            self.best = self.earlier.pop()  # noise may have hidden that the setting which was taken out is needed
         return False, []
 
     @property

@@ -96,6 +96,15 @@ def test_a_gain_that_does_not_come_again_is_not_named(tune):
     assert tuning.attempts[0].fate is Fate.KEPT and not tuning.has_gain
 
 
+def test_a_setting_that_noise_made_look_idle_is_put_back(tune):
+    lucky = iter([1] * 3)  # in the rounds that take out the second flag
+
+    def seconds(config):
+        return 1 if len(config.flags) == 2 else next(lucky, 4) if config.flags == (O3,) else 4
+
+    assert tune(seconds, space=SPACE[:2]).config.flags == (O3, IDLE)
+
+
 def test_an_interruption_gives_the_best_so_far(tune):
     def seconds(config):
         if config.threads:
