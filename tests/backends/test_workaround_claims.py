@@ -72,6 +72,7 @@ def test_the_workarounds_of_the_shipped_cases(setup):
     assert unmet_claims(setup, SHIPPED_CASES / "known_issues.toml", shipped_subjects()) == []
 
 
+@pytest.mark.slow
 def test_the_workarounds_of_the_suites():
     """JAX's suite has no program with a dynamic size, or that needs libm. The shipped cases cover those claims."""
     with Setup(Options(device=["cpu"])) as setup:

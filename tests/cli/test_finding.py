@@ -70,8 +70,10 @@ def with_pythonpath(project):
     ("command", "says"),
     [
         ("bundle cases", "marked[vmvx]  skipped\nbundle.zip: 1 to run, and 1 settled here"),
-        ("bisect cases/mine.py::doubled --compilers iree-compile ./wrapper", "no change"),
-        ("advise cases/mine.py::doubled --sizes n=4,5", "advice: use"),
+        pytest.param(
+            "bisect cases/mine.py::doubled --compilers iree-compile ./wrapper", "no change", marks=pytest.mark.slow
+        ),
+        pytest.param("advise cases/mine.py::doubled --sizes n=4,5", "advice: use", marks=pytest.mark.slow),
     ],
     ids=["bundle", "bisect", "advise"],
 )

@@ -57,7 +57,9 @@ BESIDE = {
 }
 
 
-@pytest.mark.parametrize("name", CHOOSING)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name == "svd" else name for name in CHOOSING]
+)
 def test_a_valid_choice_passes_and_excuses_nothing_that_follows(engine, target, name):
     trial, cpu = trial_of(engine, CHOOSING[name]), target("cpu", **MENDED)
     outcome = engine.judge(trial, cpu)

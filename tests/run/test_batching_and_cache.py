@@ -69,7 +69,7 @@ def test_a_batch_gives_the_same_verdicts_with_fewer_compiles(run):
     assert run(GOOD, WRONG, REFUSED, PATTERNED, batch=True) == (verdicts, 5)
 
 
-@pytest.mark.parametrize("jobs", [1, 3])
+@pytest.mark.parametrize("jobs", [pytest.param(1, marks=pytest.mark.slow), 3])
 def test_a_run_longer_than_the_lookahead_is_compiled_in_full_batches(run, jobs):
     many = subjects(case(f32["n"], sizes={"n": range(1, 5 * BATCH_SIZE + 4)})(lambda x: x * 5))
     assert run(many, batch=True, jobs=jobs) == (["pass"] * len(many), 6)

@@ -84,6 +84,7 @@ def test_a_fault_in_a_rewrite_is_reported_as_ours(project):
     assert result["cause"].startswith("the fault is in the harness's rewrite power") and "IREE" not in result["cause"]
 
 
+@pytest.mark.slow
 def test_a_shadowed_tanh_is_not_excused_by_the_op_beside_it(project):
     project.cases(
         """

@@ -215,7 +215,7 @@ def badly_scaled(dtype, shape):
     return np.array(matrices, dtype)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 def test_singular_values_and_eigenvalues_of_badly_scaled_matrices(dtype):
     def values(tall, square):
         return jnp.linalg.svd(tall, compute_uv=False), jnp.linalg.eigvalsh(square)

@@ -12,7 +12,10 @@ from harness.store.failures import read_failure
     "wrong",
     [
         case(np.float32([0.5, 0.02, np.nan]))(lambda x: (x + 0.02).astype(jnp.float8_e5m2fnuz)),
-        case(u4["2,4"], f32["2,4"].between(1, 2))(lambda k, x: (k.astype(jnp.float32) / 2 + x).astype(jnp.uint4)),
+        pytest.param(
+            case(u4["2,4"], f32["2,4"].between(1, 2))(lambda k, x: (k.astype(jnp.float32) / 2 + x).astype(jnp.uint4)),
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["fp8", "u4"],
 )
