@@ -13,7 +13,6 @@ NO_LINE = Frame("", 0)
 
 _DISPATCH = "stream.cmd.dispatch"
 _TRANSFERS = {"stream.cmd.copy": "copy", "stream.cmd.fill": "fill"}
-_GUESSED_SIZE = 64  # of a dynamic axis, only to weigh the lines of one dispatch against each other
 _DEAR_OP = 10  # a sine or a division, in additions
 _STEP_END = """util.func private @step_end(%done: !stream.timepoint) {
   %fence = stream.timepoint.export %done => (!hal.fence)
@@ -53,11 +52,12 @@ class _Kernel:
     operations: int | None
 
 
-def read_schedule(text: str) -> Schedule:
+def read_schedule(text: str, dynamic_size: int) -> Schedule:
+    """Each dynamic axis is taken to be of that size, only to weigh the lines of one dispatch against each other."""
     with mlir.parsed(text, by_iree=True) as module:
         executables = [each for each in mlir.children(module.operation) if each.name == "stream.executable"]
         functions = [each for executable in executables for each in mlir.walk(executable) if each.name == "func.func"]
-        kernels = {mlir.symbol_name(each): _kernel(each) for each in functions if mlir.children(each)}
+        kernels = {mlir.symbol_name(each): _kernel(each, dynamic_size) for each in functions if mlir.children(each)}
         submissions, count = [], 0
         for execute in _in_functions(module, "stream.cmd.execute"):
             submissions.append([_site(number, each, kernels) for number, each in enumerate(_commands(execute), count)])
@@ -132,16 +132,17 @@ def _constant(value: Any) -> int | None:
     return int(source.attributes["value"].value) if getattr(source, "name", "") == "arith.constant" else None
 
 
-def _kernel(function: Any) -> _Kernel:
+def _kernel(function: Any, dynamic_size: int) -> _Kernel:
     costs: Counter[Frame] = Counter()
     moved, operations, is_static = 0, 0, True
     for operation in mlir.children(function):
         tensors = [each.type for each in (*operation.operands, *operation.results) if _is_a_tensor(each.type)]
         is_static &= all(each.has_static_shape for each in tensors)
         if operation.name.endswith(("tensor.load", "tensor.store")):
-            moved += 0 if _is_only_looked_up_in(operation) else _elements(tensors[0]) * _bits(tensors[0]) // 8
+            elements = 0 if _is_only_looked_up_in(operation) else math.prod(_sizes(tensors[0], dynamic_size))
+            moved += elements * _bits(tensors[0]) // 8
         elif operation.name.startswith(("linalg.", "iree_linalg_ext.")) and operation.name != "linalg.fill":
-            steps, own = _steps(operation, tensors), _line_of(operation)
+            steps, own = _steps(operation, tensors, dynamic_size), _line_of(operation)
             scalars = list(_arithmetic(operation))
             operations += steps * len(scalars)
             costs[own] += steps
@@ -158,12 +159,8 @@ def _is_a_tensor(mlir_type: Any) -> bool:
     return type(mlir_type).__name__ == "RankedTensorType"
 
 
-def _sizes(tensor: Any) -> list[int]:
-    return [_GUESSED_SIZE if tensor.is_dynamic_dim(axis) else size for axis, size in enumerate(tensor.shape)]
-
-
-def _elements(tensor: Any) -> int:
-    return math.prod(_sizes(tensor))
+def _sizes(tensor: Any, dynamic_size: int) -> list[int]:
+    return [dynamic_size if tensor.is_dynamic_dim(axis) else size for axis, size in enumerate(tensor.shape)]
 
 
 def _bits(tensor: Any) -> int:
@@ -177,17 +174,17 @@ def _is_only_looked_up_in(load: Any) -> bool:
     return bool(users) and set(users) <= {"tensor.extract", "iree_linalg_ext.gather"}
 
 
-def _steps(operation: Any, tensors: Sequence[Any]) -> int:
+def _steps(operation: Any, tensors: Sequence[Any], dynamic_size: int) -> int:
     """How often the op's body runs: for linalg's ops, the product of the sizes of its loops."""
     from iree.compiler.dialects import linalg
 
     maps = linalg.get_indexing_maps(operation)
     if maps is None:
-        return max(map(_elements, tensors), default=1)
+        return max((math.prod(_sizes(each, dynamic_size)) for each in tensors), default=1)
     sizes: dict[int, int] = {}
     for indexing, operand in zip(maps, operation.operands, strict=True):
         if _is_a_tensor(operand.type):
-            axes = zip(indexing.value.results, _sizes(operand.type), strict=True)
+            axes = zip(indexing.value.results, _sizes(operand.type, dynamic_size), strict=True)
             sizes |= {axis.position: size for axis, size in axes if type(axis).__name__ == "AffineDimExpr"}
     return math.prod(sizes.values())
 

@@ -57,9 +57,8 @@ class Profiler:
             seconds, xla_seconds = self._timed(calls)
         with stage("finding the lines of its dispatches"):
             text = self._backend.schedule(built.located or built.module, built.target, built.limits)
-        schedule = read_schedule(text)
         with stage("recording its dispatches"):
-            parts = [self._part(call, each, text, schedule) for call, each in zip(calls, seconds, strict=True)]
+            parts = [self._part(call, each, text) for call, each in zip(calls, seconds, strict=True)]
         with stage("measuring what the device can do"):
             rates = self._rates()
         weight_bytes = sum(each.nbytes for each in built.parameters(calls[0].inputs).values())
@@ -106,10 +105,11 @@ class Profiler:
         medians = [statistics.median(each) for each in zip(*own, strict=True)]
         return medians, statistics.median(theirs) if theirs else None
 
-    def _part(self, call: Call, seconds: float, text: str, schedule: Schedule) -> _Part:
+    def _part(self, call: Call, seconds: float, text: str) -> _Part:
         """The driver's own profiler disturbs least. It does not see copies, and cannot always tell sites apart."""
         built, backend = self._built, self._backend
         title = call.label or ("" if call.function == "main" else call.function)
+        schedule = read_schedule(text, round(statistics.geometric_mean(list(filter(None, call.sizes.values())) or [1])))
         request, peak_bytes = request_for(built, call, seconds), schedule.allocated_bytes
         with turn_on(built.target):
             if backend.has_profiler(built.target):

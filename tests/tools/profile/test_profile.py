@@ -47,6 +47,11 @@ def fused(x, w):
         x = jnp.tanh(x) + 1  # slow
     return x
 
+@case(f32["256,n"], f32["n,1024"], dynamic={"n": [2]})
+def narrow(x, w):
+    x = x @ w
+    return jnp.sin(jnp.exp(jnp.tanh(x)))  # slow
+
 @case(f32["2048,2048"], f32["4"])
 def copied(x, y):
     y = y * 2
@@ -149,6 +154,7 @@ def profile(engine: Engine, target, file, monkeypatch):
         ("shared", {}),
         pytest.param("mended", {"rewrites": ("*",)}, marks=pytest.mark.slow),
         pytest.param("fused", {"flags": ("--iree-opt-level=O3",)}, marks=pytest.mark.slow),
+        pytest.param("narrow", {"rewrites": ("*",)}, marks=pytest.mark.slow),
         pytest.param("copied", {}, marks=pytest.mark.slow),
         pytest.param("counting", {"threads": 1}, marks=pytest.mark.slow),
         pytest.param("model", {"flags": ("--iree-opt-data-tiling",)}, marks=pytest.mark.slow),
