@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from harness.backends.cache import content_key
-from harness.core.errors import StageError, UsageError
+from harness.core.errors import StageError, UsageError, reached
 from harness.core.failure import Failure
 from harness.core.outcome import Kind, Outcome, Stage, Verdict
 from harness.core.target import Target
@@ -159,7 +159,7 @@ class Reducer:
 
     def _why_unconfirmed(self, seen: Outcome) -> str:
         is_compile_only = self._outcome.stage is Stage.COMPILE
-        whole = self._engine.judge(replace(self._original, refusal=None), self._target)
+        whole = reached(self._engine.judge(replace(self._original, refusal=None), self._target))
         if whole.signature != self._outcome.signature:
             now = f"ends in {whole.signature}" if whole.verdict.is_failure else "passes"
             return f"the failure does not come again. It was {self._outcome.signature}, and now the module {now}"
@@ -181,7 +181,7 @@ class Reducer:
         tolerance = self._original.tolerance
         trial = Trial(module, calls, tolerance=tolerance, located=program.text, ambiguity=Ambiguity.ERROR)
         trial = replace(trial, weights=program.weights)
-        outcome = self._engine.judge(trial, self._target)
+        outcome = reached(self._engine.judge(trial, self._target))
         return Failing(program, trial, outcome, _worst(self._engine.oracle, trial, outcome))
 
     def _evaluate(self, text: str, inputs: Arrays) -> Arrays:
