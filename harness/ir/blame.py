@@ -1,5 +1,6 @@
 """Finds the op that a failure is about, in the module with its Python locations."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from harness.core.failure import Blamed
 from harness.core.outcome import Kind, Outcome, Stage
 from harness.core.trial import Trial
 from harness.ir import edits, mlir
-from harness.ir.places import call_stack, place_lines
+from harness.ir.places import call_stack, first_calls, place_lines
 
 _HOLD_OTHERS = ("func.func", "builtin.module")
 _WRITERS = {
@@ -41,10 +42,11 @@ def only_line(text: str) -> Blamed:
     """The line that the whole module comes from, if there is just one."""
     with mlir.parsed(text) as module:
         working = [op for op in edits.operations(module) if op.name != "stablehlo.constant" and not mlir.callee(op)]
-        places = {place[0]: place for op in working if (place := place_lines(call_stack(op)))}
-        if len(places) != 1:
+        calls = functools.cache(lambda block: list(first_calls(block.owner.operation)))  # each walks the whole module
+        places = filter(None, (place_lines(call_stack(op, calls(op.block))) for op in working))
+        if (first := next(places, None)) is None or any(place[0] != first[0] for place in places):
             return Blamed()
-        return _describe(working[0]) if len(working) == 1 else Blamed(place=next(iter(places.values())))
+        return _describe(working[0]) if len(working) == 1 else Blamed(place=first)
 
 
 def lines_of(text: str) -> list[Line]:

@@ -61,13 +61,14 @@ def _frames(location: Any, function: str = "") -> Iterator[Frame]:
 def call_stack(operation: Any, calls: Sequence[Any] | None = None) -> list[Frame]:
     """With the frames of the calls that lead to its function: those given, innermost first, or else the first found."""
     frames: list[Frame] = []
-    for each in (operation, *(_first_calls(operation) if calls is None else calls)):
+    for each in (operation, *(first_calls(operation) if calls is None else calls)):
         own = list(_frames(each.location))
         frames += [frame for frame in own if frame not in frames]  # a stack may reach beyond its function
     return frames
 
 
-def _first_calls(operation: Any) -> Iterator[Any]:
+def first_calls(operation: Any) -> Iterator[Any]:
+    """The first call of its function, then the first call of that call's function, and so on."""
     seen = set()
     while True:
         while operation.name != "func.func" and operation.parent is not None:
