@@ -167,7 +167,7 @@ EXAMPLES = [
         ("n,_",),
     ),
     Example(
-        "dynamic-normalisation",
+        "normalisation",
         "n×256 resized to 64×256",
         lambda x: jax.image.resize(x, (64, 256), "linear"),
         lambda n: [normal(n, 256)],
@@ -201,6 +201,29 @@ EXAMPLES = [
         lambda x: jax.nn.softmax(logits := x * 2) + logits,
         lambda n: [normal(n, 512)],
         (256, 2048),
+    ),
+    Example(
+        "chained-pads",
+        "n×384 and its square, both padded",
+        lambda x: jnp.pad(y := x + 1, 1) + jnp.pad(y * y, 1),
+        lambda n: [normal(n, 384)],
+        (512, 4096),
+    ),
+    Example("unread-sort", "argsort of n values", jnp.argsort, lambda n: [normal(n)], (9000, 36000)),
+    Example(
+        "dynamic-columns",
+        "n×384 less one of its columns",
+        lambda x, column: x - lax.dynamic_index_in_dim(x, column, 1),
+        lambda n: [normal(n, 384), integers(384)],
+        (512, 4096),
+        ("n,_", ""),
+    ),
+    Example(
+        "empty-product",
+        "n×384, plus a product along an empty axis",
+        lambda x: x + x[:, :0] @ x[:0],
+        lambda n: [normal(n, 384)],
+        (512, 4096),
     ),
     Example("loop-state", "n×384 halved until small", _halved_until_small, lambda n: [normal(n, 384)], (512, 4096)),
     Example(

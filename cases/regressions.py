@@ -214,7 +214,33 @@ def pooling_that_leaves_a_row_over(x):
     return lax.reduce_window(x, 0.0, lax.add, (2, 2), (2, 2), "VALID")
 
 
+@case(f32["9000"], devices="cpu")
+def order_of_a_whole_vocabulary(logits):
+    return jnp.argsort(logits)
+
+
+@case(f32["n"], dynamic={"n": [3]}, devices="cpu")
+def dynamic_size_as_an_unsigned_number(x):
+    return jnp.uint32(x.shape[0])
+
+
+@case(f32["n,4"].between(1, 2), i32[""].between(0, 3), dynamic={"n": [3]}, devices="cpu")
+def rows_over_a_chosen_column(x, column):
+    return x / lax.dynamic_index_in_dim(x, column, 1)
+
+
 # These fail only from O2 on.
+
+
+@case(f32["3,4"], f32["3,4"], devices="cpu")
+def pads_of_a_sum_and_its_multiple(x, y):
+    total = x + y
+    return jnp.pad(total * x, 1), jnp.pad(total, 1)
+
+
+@case(f32["n,3"], dynamic={"n": [5]}, grad=True, devices="cpu")
+def batch_norm_of_a_dynamic_batch(x):
+    return (x - x.mean(0)) * lax.rsqrt(x.var(0) + 0.1)
 
 
 @case(f32["2,3,9"], devices="cpu")

@@ -155,7 +155,7 @@ def preview(value: np.ndarray, most: int = 6) -> str:
 
 def _takes_no_arguments(function: Any) -> bool:
     """JAX passes symbolic sizes to every function, so those do not count."""
-    if "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value != "private":
+    if mlir.is_public(function):
         return False
     declared = mlir.function_type(function)
     sizes = [each for each in mlir.attributes(function).get("arg_attrs", ()) if "jax.global_constant" in each]

@@ -54,8 +54,7 @@ def count_operations(text: str) -> int:
 
 def public_functions(text: str) -> list[str]:
     with mlir.parsed(text) as module:
-        functions = mlir.functions(module).items()
-        return [name for name, op in functions if "private" not in str(mlir.attributes(op).get("sym_visibility"))]
+        return [name for name, function in mlir.functions(module).items() if mlir.is_public(function)]
 
 
 def as_main(text: str, entry: str) -> str:

@@ -17,7 +17,8 @@ from harness.core import dtypes
 from harness.core.errors import UsageError
 from harness.core.values import raw_bytes
 
-CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
+BRANCHES = ("stablehlo.if", "stablehlo.case")
+CONTROL_FLOW = ("stablehlo.while", *BRANCHES)
 
 _IREE_BINDINGS = "iree.compiler.ir"
 _SHARED_SOURCE_BYTES = 2**22
@@ -109,9 +110,15 @@ def children(operation: Any) -> list[Any]:
 
 def walk(operation: Any) -> Iterator[Any]:
     """Every operation inside this one, each after those nested in it."""
-    for child in children(operation):
-        yield from walk(child)
-        yield child
+    # To list a block's ops is many times slower where jaxlib's bindings lack their dialect.
+    found, advance = [], bindings(operation).WalkResult.ADVANCE
+
+    def visit(inner: Any) -> Any:
+        found.append(inner)
+        return advance
+
+    operation.operation.walk(visit)
+    return iter(found[:-1])
 
 
 def functions(module: Any) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from harness.ir.mlir import TensorType, ir
 
 SCATTER = "stablehlo.scatter"
 _ELEMENT = np.dtype(np.float32)  # which every device has. Where a scatter writes does not depend on it
-_BRANCHES = ("stablehlo.case", "stablehlo.if")
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ class _Threader:
                 continue
             elif mlir.callee(operation):
                 seen = self._through_call(operation, seen)
-            elif operation.name == "stablehlo.while" or operation.name in _BRANCHES:
+            elif operation.name in mlir.CONTROL_FLOW:
                 seen = self._through_regions(operation, seen)
         return seen
 
@@ -136,7 +135,7 @@ class _Threader:
         return _replaced(call, _widened(call, "func.call", [*call.operands, *seen], seen, callee))
 
     def _through_regions(self, operation: Any, seen: Sequence[Any]) -> list[Any]:
-        is_loop = operation.name not in _BRANCHES
+        is_loop = operation.name not in mlir.BRANCHES
         operands = [*operation.operands, *(seen if is_loop else ())]
         wider = _widened(operation, operation.name, operands, seen, regions=len(operation.regions))
         for number, (old, new) in enumerate(zip(operation.regions, wider.regions, strict=True)):

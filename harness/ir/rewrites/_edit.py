@@ -1,6 +1,6 @@
 """Finds operations, replaces them, and moves the small computations that they carry in regions."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from jax.extend.mlir import ir
@@ -14,7 +14,6 @@ Computation = Callable[..., Sequence[Tensor]]
 PRODUCTS = ("stablehlo.dot_general", "stablehlo.dot", "stablehlo.convolution", "stablehlo.dynamic_conv")
 
 CALLS = ("func.call", "stablehlo.composite")
-BRANCHES = ("stablehlo.case", "stablehlo.if")
 
 OWN_LOOP = "harness.own_loop"  # marks the loop of a rewrite, whose state needs no guards
 
@@ -41,20 +40,25 @@ def replace_each(module: Any, names: Sequence[str], replacement: Callable[[Any],
     return changed
 
 
+def replace_operand(operation: Any, position: int, replacement: Callable[[Tensor], Tensor]) -> None:
+    """Has the op read what `replacement` emits, just before it, from that operand."""
+    with ir.InsertionPoint(operation), operation.location:
+        operation.operands[position] = replacement(Tensor(operation.operands[position])).value
+
+
 def find(module: Any, names: Collection[str]) -> list[Any]:
-    return [operation for operation in inside(module.operation) if operation.name in names]
+    return [operation for operation in mlir.walk(module.operation) if operation.name in names]
 
 
-def inside(outer: Any) -> list[Any]:
-    """As `mlir.walk`, which is many times slower on ops of a dialect that jaxlib's bindings lack."""
-    found = []
-
-    def visit(operation: Any) -> Any:
-        found.append(operation)
-        return ir.WalkResult.ADVANCE
-
-    outer.walk(visit)
-    return found[:-1]
+def reached(start: Iterable[Any], step: Callable[[Any], Iterable[Any]]) -> set[Any]:
+    """The values that `step` leads to, again and again, and those that it starts from."""
+    found = set(start)
+    pending = list(found)
+    while pending:
+        new = set(step(pending.pop())) - found
+        found |= new
+        pending += new
+    return found
 
 
 def mark_mended(operation: Any) -> None:
@@ -115,7 +119,7 @@ def handed_on_as(user: Any, position: int) -> list[Any]:
     if user.name == "func.return":
         calls, name = find(user.parent.parent, CALLS), mlir.symbol_name(user.parent)
         return [call.results[position] for call in calls if mlir.callee(call) == name]
-    if user.name == "stablehlo.return" and user.parent.name in BRANCHES:
+    if user.name == "stablehlo.return" and user.parent.name in mlir.BRANCHES:
         return [user.parent.results[position]]
     return []
 
@@ -195,5 +199,5 @@ def function_body(user: Any, name: str) -> Any:
 
 def computes_in(module: Any, element: str) -> bool:
     """Whether any op has a result with elements of this MLIR type."""
-    results = (result for operation in inside(module.operation) for result in operation.results)
+    results = (result for operation in mlir.walk(module.operation) for result in operation.results)
     return any(str(getattr(each.type, "element_type", "")) == element for each in results)

@@ -15,32 +15,47 @@ from harness.ir.rewrites import _edit
 
 _REPLACEABLE = {f"stablehlo.{name}" for name in ("custom_call", "cholesky", "triangular_solve", "fft", "pad")}
 
+# What an implementation may emit for a dynamic batch.
+FOR_A_DYNAMIC_BATCH = (
+    "barrier",
+    "dynamic-columns",
+    "dynamic-control-flow",
+    "dynamic-dot",
+    "dynamic-gather",
+    "dynamic-pad",
+    "dynamic-reshape",
+    "dynamic-update-slice",
+)
+
 # From an op's operands to its results. None stands for a result that nothing may read.
 Implementation = Callable[..., Sequence[jax.Array | None]]
 
 
 def replace_with_jax(
-    module: Any, name: str, choose: Callable[[Any], Implementation | None], dynamic_batch: bool = False
+    module: Any, name: str, choose: Callable[[Any], Implementation | None], static_axes: int = 2
 ) -> bool:
     """Replaces each op for which `choose` has an implementation. Equal ops share one function.
 
-    An op with a dynamic size is kept, unless the implementation asks for `dynamic_batch`. The dynamic sizes of one axis
-    are then equal in all operands and results.
+    The last `static_axes` of the largest operand must have static sizes, or the op is kept. The axes before them are a
+    batch, whose sizes are the same in all operands and results.
     """
     callees: dict[str, str] = {}
     for operation in _edit.find(module, _REPLACEABLE):
         implementation = choose(operation)
         if implementation is None:
             continue
-        operands = [mlir.tensor_type(value.type) for value in operation.operands]
+        sizes = _edit.integers(operation, "indices_of_shape_operands")  # of a custom call's dynamic results
+        given = [value for position, value in enumerate(operation.operands) if position not in sizes]
+        operands = [mlir.tensor_type(value.type) for value in given]
         results = [mlir.tensor_type(value.type) for value in operation.results]
-        if not dynamic_batch and any(None in each.shape for each in (*operands, *results)):
+        batch_rank = max(max(len(each.shape) for each in operands) - static_axes, 0)
+        if any(None in each.shape[batch_rank:] for each in (*operands, *results)):
             continue
         form = str([operation.name, *map(str, (*mlir.attributes(operation).values(), *operands, *results))])
         if form not in callees:
             callees[form] = merge_mlir_modules(module, name, _exported(implementation, operands, results))
         with ir.InsertionPoint(operation), operation.location:
-            call = func.CallOp([value.type for value in operation.results], callees[form], list(operation.operands))
+            call = func.CallOp([value.type for value in operation.results], callees[form], given)
         mlir.replace_op(operation, call.results)
     return bool(callees)
 

@@ -33,7 +33,7 @@ def changed_state(loop: Any) -> list[int]:
 
 def control_flow_in(outer: Any) -> Iterator[Any]:
     """In the functions that it calls too."""
-    for operation in _edit.inside(outer):
+    for operation in mlir.walk(outer):
         yield from control_flow_of(operation)
 
 

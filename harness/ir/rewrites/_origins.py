@@ -31,7 +31,7 @@ class Origins:
         """All that it may be computed from, in any call of its function."""
         found: set[Any] = set()
         for source in self._sources(value).possible:
-            found = found.union([source], *map(self.of, self._passed_as(source)))
+            found = found.union([source], *map(self.of, self.passed_as(source)))
         return found
 
     def of_destinations(self, write: Write) -> set[Any]:
@@ -40,7 +40,7 @@ class Origins:
     def reads_a_buffer(self, value: Any) -> bool:
         """Whether that is sure. A scalar may be kept on the host, unless a barrier hides it."""
         for source in self._sources(value).sure:
-            if passed := self._passed_as(source):
+            if passed := self.passed_as(source):
                 if all(map(self.reads_a_buffer, passed)):
                     return True
             elif getattr(source.type, "rank", 0) or getattr(mlir.defining_op(source), "name", "") in BARRIERS:
@@ -55,7 +55,7 @@ class Origins:
             around = around.parent
         if around.name == "stablehlo.while":
             return not any(_is_within(each, around) for each in sources)
-        if not all(map(self._passed_as, sources)):
+        if not all(map(self.passed_as, sources)):
             return False
         positions = [ir.BlockArgument(each).arg_number for each in sources]
         calls = self._calls.get(mlir.symbol_name(around), [])
@@ -68,7 +68,7 @@ class Origins:
             each = pending.pop()
             maker = mlir.defining_op(each)
             if maker is None:
-                behind = self._passed_as(each) or self._behind(each) or []
+                behind = self.passed_as(each) or self._behind(each) or []
             elif maker.name in SLICES or _cuts_off(maker):
                 return True
             else:
@@ -84,7 +84,7 @@ class Origins:
             return []
         return [(call, ir.BlockArgument(value).arg_number) for call in self._calls.get(mlir.symbol_name(owner), [])]
 
-    def _passed_as(self, value: Any) -> list[Any]:
+    def passed_as(self, value: Any) -> list[Any]:
         return [call.operands[position] for call, position in self.passings(value)]
 
     def _sources(self, value: Any) -> _Sources:
@@ -121,9 +121,9 @@ class Origins:
             return _unchanged_by(maker, position)
         if name := mlir.callee(maker):
             return [_edit.terminator(self._functions[name].regions[0]).operands[position], *maker.operands]
-        if maker.name in _edit.BRANCHES:
+        if maker.name in mlir.BRANCHES:
             return [_edit.terminator(region).operands[position] for region in maker.regions]
-        return [*maker.operands, *(each for inner in _edit.inside(maker) for each in inner.operands)]
+        return [*maker.operands, *(each for inner in mlir.walk(maker) for each in inner.operands)]
 
     def _joined(self, value: Any, behind: Sequence[Any]) -> _Sources:
         found, maker = [self._found[each] for each in behind], mlir.defining_op(value)
@@ -133,7 +133,7 @@ class Origins:
                 frozenset().union(*(given[each].possible if each in given else [each] for each in found[0].possible)),
                 frozenset().union(*(given[each].sure if each in given else [each] for each in found[0].sure)),
             )
-        is_a_choice = maker is not None and maker.name in _edit.BRANCHES
+        is_a_choice = maker is not None and maker.name in mlir.BRANCHES
         sure = [each.sure for each in found]
         return _Sources(
             frozenset().union(*(each.possible for each in found)),

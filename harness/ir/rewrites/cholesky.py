@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from harness.ir.rewrites import Fault, _lapack
-from harness.ir.rewrites._in_jax import Implementation, replace_with_jax
+from harness.ir.rewrites._in_jax import FOR_A_DYNAMIC_BATCH, Implementation, replace_with_jax
 from harness.ir.rewrites._matrices import (
     column,
     diagonal,
@@ -24,6 +24,7 @@ from harness.ir.rewrites._matrices import (
 
 MENDS = Fault.REFUSAL
 MARKS = ("stablehlo.cholesky", "potrf_ffi")
+NEEDS = FOR_A_DYNAMIC_BATCH
 
 
 def rewrite(module: Any) -> bool:

@@ -8,7 +8,7 @@ from jax.extend.mlir import ir
 
 from harness.ir import mlir
 from harness.ir.rewrites import Fault
-from harness.ir.rewrites._edit import integers
+from harness.ir.rewrites._edit import integers, is_dynamic
 from harness.ir.rewrites._in_jax import Implementation, replace_with_jax
 
 MENDS = Fault.REFUSAL
@@ -23,7 +23,7 @@ def _implementation(operation: Any) -> Implementation | None:
     if operation.name != "stablehlo.pad" or not isinstance(operation.results[0].type.element_type, ir.ComplexType):
         return None
     low, high, gaps = (integers(operation, n) for n in ("edge_padding_low", "edge_padding_high", "interior_padding"))
-    if _is_input(operation.operands[1]) or not any((*low, *high, *gaps)):
+    if is_dynamic(operation) or _is_input(operation.operands[1]) or not any((*low, *high, *gaps)):
         return None
     return partial(_pad_parts, amounts=list(zip(low, high, gaps, strict=True)))
 
@@ -33,7 +33,7 @@ def _is_input(value: Any) -> bool:
     if mlir.defining_op(value) is not None:
         return False
     owner = value.owner.owner.operation
-    return owner.name == "func.func" and "private" not in str(mlir.attributes(owner).get("sym_visibility"))
+    return owner.name == "func.func" and mlir.is_public(owner)
 
 
 def _pad_parts(x: Array, value: Array, amounts: list[tuple[int, int, int]]) -> tuple[Array]:

@@ -12,7 +12,6 @@ from jax.extend.mlir import ir
 from harness.ir import mlir
 from harness.ir.rewrites import Fault, _edit
 from harness.ir.rewrites._in_place import BARRIERS, READ_ONLY_A_SIZE, SLICES, VIEWS, copied, is_a_copy
-from harness.ir.rewrites._tensor import Tensor
 
 MENDS = Fault.WRONG_RESULT
 MARKS = ("stablehlo.reduce", "stablehlo.dynamic_reduce_window", *_edit.PRODUCTS)
@@ -26,10 +25,9 @@ _CONSTANT_FOR_TWINS = ("stablehlo.compare", "stablehlo.subtract", "stablehlo.xor
 
 def rewrite(module: Any) -> bool:
     constants, changed = _may_be_one_constant(module), False
-    for operation in _edit.inside(module.operation):
+    for operation in mlir.walk(module.operation):
         for position in _at_risk(operation, constants):
-            with ir.InsertionPoint(operation), operation.location:
-                operation.operands[position] = copied(Tensor(operation.operands[position])).value
+            _edit.replace_operand(operation, position, copied)
             changed = True
     return changed
 
@@ -50,7 +48,7 @@ def _at_risk(operation: Any, constants: set[Any]) -> Sequence[int]:
 
 def _may_be_one_constant(module: Any) -> set[Any]:
     """The tensors whose elements IREE may find to be one known number, once it has inlined calls and folded ops."""
-    pending = [each.result for each in _edit.inside(module.operation) if _starts_as_one(each)]
+    pending = [each.result for each in mlir.walk(module.operation) if _starts_as_one(each)]
     found = set(pending)
     while pending:
         for use in pending.pop().uses:
@@ -76,7 +74,7 @@ def _made_from(user: Any, position: int, found: set[Any]) -> Sequence[Any]:
     if user.name == "stablehlo.return" and user.parent.name == "stablehlo.while":
         is_state = user == _edit.terminator(user.parent.regions[1]) and user.parent.operands[position] in found
         return _edit.handed_on_as(user.parent, position) if is_state else []
-    if user.name in (*BARRIERS, *READ_ONLY_A_SIZE, *_edit.BRANCHES) or is_a_copy(user):
+    if user.name in (*BARRIERS, *READ_ONLY_A_SIZE, *mlir.BRANCHES) or is_a_copy(user):
         return []
     if handed_on := _edit.handed_on_as(user, position):
         return handed_on

@@ -8,6 +8,7 @@ IREE also starts an update of `x` without waiting for a branch or a loop that re
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from jax.extend.mlir import ir
@@ -17,7 +18,6 @@ from harness.ir.rewrites import Fault, _edit, _in_place
 from harness.ir.rewrites._loops import changed_state, control_flow_of, is_counted
 from harness.ir.rewrites._origins import Origins
 from harness.ir.rewrites._ranges import is_one_number
-from harness.ir.rewrites._tensor import Tensor
 
 MENDS = Fault.WRONG_RESULT
 MARKS = mlir.CONTROL_FLOW
@@ -38,8 +38,7 @@ def rewrite(module: Any) -> bool:
     ]
     at_risk += [(user, at) for user, at in updates if _is_read_apart(user.operands[at], user, origins)]
     for user, position in at_risk:
-        with ir.InsertionPoint(user), user.location:
-            user.operands[position] = _in_place.copied(Tensor(user.operands[position]), apart=True).value
+        _edit.replace_operand(user, position, partial(_in_place.copied, apart=True))
     return bool(at_risk)
 
 
@@ -51,7 +50,7 @@ def _capacity(value: Any) -> int | None:
 
 def _passages(operation: Any) -> Iterator[tuple[Any, int]]:
     """The operands that may become its results as they are, each by its user and position."""
-    if operation.name in _edit.BRANCHES:
+    if operation.name in mlir.BRANCHES:
         for end in map(_edit.terminator, operation.regions):
             yield from ((end, at) for at, value in enumerate(end.operands) if not _is_made_for(value, end))
         return
@@ -97,7 +96,7 @@ def _may_be_shared(value: Any, user: Any, origins: Origins) -> bool:
 
 def _are_alternatives(reader: Any, end: Any) -> bool:
     """Whether they stand in two branches of one choice."""
-    return bool(end.parent.name in _edit.BRANCHES and reader.parent == end.parent and reader.block != end.block)
+    return bool(end.parent.name in mlir.BRANCHES and reader.parent == end.parent and reader.block != end.block)
 
 
 def _is_read_apart(value: Any, writer: Any, origins: Origins) -> bool:

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from harness.ir.rewrites import Fault, _lapack
-from harness.ir.rewrites._in_jax import Implementation, replace_with_jax
+from harness.ir.rewrites._in_jax import FOR_A_DYNAMIC_BATCH, Implementation, replace_with_jax
 from harness.ir.rewrites._jacobi import diagonalise
 from harness.ir.rewrites._matrices import adjoint, indices
 
 MENDS = Fault.REFUSAL
 MARKS = ("syevd_ffi", "heevd_ffi")
+NEEDS = FOR_A_DYNAMIC_BATCH
 
 
 def rewrite(module: Any) -> bool:

@@ -7,14 +7,15 @@ from typing import Any
 
 from harness.core.cpu_flags import is_for_a_cpu
 from harness.core.target import Device
+from harness.ir import mlir
 from harness.ir.merging import needs_math_library
-from harness.ir.rewrites import Fault, _edit
+from harness.ir.rewrites import Fault
 
 MENDS = Fault.REFUSAL
 MARKS = ("f64",)
 
 
 def flags(module: Any, device: Device) -> tuple[str, ...]:
-    if is_for_a_cpu(device.flags) and any(map(needs_math_library, _edit.inside(module.operation))):
+    if is_for_a_cpu(device.flags) and any(map(needs_math_library, mlir.walk(module.operation))):
         return ("--iree-llvmcpu-link-embedded=false",)
     return ()

@@ -13,15 +13,15 @@ from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir import mlir
 from harness.ir.rewrites import _edit
-from harness.ir.rewrites._tensor import Tensor, tensor_type
+from harness.ir.rewrites._fusion import VIEW, behind_a_view, is_of_static_floats
 
-_PRODUCT, _REDUCTION, _VIEW = "stablehlo.dot_general", "stablehlo.reduce", "flow.tensor.reshape"
+_PRODUCT, _REDUCTION = "stablehlo.dot_general", "stablehlo.reduce"
 
 MARKS = (_PRODUCT, "stablehlo.convolution", "stablehlo.gather")
 
 # What may not be fused into each. A mask is a select, which jnp.where puts in a function of its own.
 _KEPT_FROM = {_PRODUCT: (_REDUCTION,), _REDUCTION: (*MARKS, "stablehlo.select", "func.call")}
-_NOT_FUSED_THROUGH = {_PRODUCT, _REDUCTION, "stablehlo.convolution", _VIEW, *mlir.CONTROL_FLOW}
+_NOT_FUSED_THROUGH = {_PRODUCT, _REDUCTION, "stablehlo.convolution", VIEW, *mlir.CONTROL_FLOW}
 _DONE = "harness.unfused"
 
 
@@ -33,26 +33,11 @@ def rewrite(module: Any) -> bool:
         apart = [each for each in dict.fromkeys(operation.operands) if _follows(each, _KEPT_FROM[operation.name])]
         if operation.name == _PRODUCT and (_is_batched(operation) or _results_fed(operation.result) > 1):
             apart.append(operation.result)
-        for value in filter(_is_of_static_floats, apart):
+        for value in filter(is_of_static_floats, apart):
             with operation.location:
-                mlir.interpose(value, _behind_a_view)
+                mlir.interpose(value, behind_a_view)
             operation.attributes[_DONE], changed = ir.UnitAttr.get(), True
     return changed
-
-
-def _is_of_static_floats(value: Any) -> bool:
-    return Tensor(value).is_static and 0 not in value.type.shape and isinstance(value.type.element_type, ir.FloatType)
-
-
-def _behind_a_view(value: Any) -> Any:
-    """The same buffer, through an op of IREE's own that nothing is fused across.
-
-    An `optimization_barrier` would do that too, but the host then waits for the device at each one.
-    """
-    shape = value.type.shape
-    segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 0, 0])}
-    view = ir.Operation.create(_VIEW, [tensor_type([1, *shape], value.type.element_type)], [value], segments)
-    return Tensor(view.result).reshape(shape).value
 
 
 def _is_batched(product: Any) -> bool:

@@ -49,7 +49,7 @@ class _Parts(NamedTuple):
 
 
 def rewrite(module: Any) -> bool:
-    return replace_with_jax(module, "fft", _implementation, dynamic_batch=True)
+    return replace_with_jax(module, "fft", _implementation, static_axes=0)
 
 
 def _implementation(operation: Any) -> Implementation | None:

@@ -56,9 +56,8 @@ def rewrite(module: Any) -> bool:
 
 def _carry_out(loop: Any, plan: _Plan) -> None:
     loop.attributes[_REWRITTEN] = ir.UnitAttr.get()
-    with ir.InsertionPoint(loop):
-        for position in plan.restarted:
-            loop.operands[position] = copied(Tensor(loop.operands[position])).value
+    for position in plan.restarted:
+        _edit.replace_operand(loop, position, copied)
     is_fenced = any(control_flow_in(loop))
     if plan.hidden:
         _hide_next_values(loop, plan.hidden, is_fenced)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from harness.ir.rewrites import Fault, _lapack
-from harness.ir.rewrites._in_jax import replace_with_jax
+from harness.ir.rewrites._in_jax import FOR_A_DYNAMIC_BATCH, replace_with_jax
 from harness.ir.rewrites._matrices import (
     column,
     diagonal,
@@ -25,6 +25,7 @@ from harness.ir.rewrites._matrices import (
 
 MENDS = Fault.REFUSAL
 MARKS = ("getrf_ffi",)
+NEEDS = FOR_A_DYNAMIC_BATCH
 
 
 def rewrite(module: Any) -> bool:

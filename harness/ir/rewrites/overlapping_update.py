@@ -6,11 +6,8 @@ the same data as the destination is copied behind a barrier, so that it is compl
 
 from typing import Any
 
-from jax.extend.mlir import ir
-
-from harness.ir.rewrites import Fault, _in_place
+from harness.ir.rewrites import Fault, _edit, _in_place
 from harness.ir.rewrites._origins import Origins
-from harness.ir.rewrites._tensor import Tensor
 
 MENDS = Fault.WRONG_RESULT
 MARKS = _in_place.MARKS
@@ -24,7 +21,6 @@ def rewrite(module: Any) -> bool:
         for position in write.sources:
             source = operation.operands[position]
             if not (written.isdisjoint(origins.of(source)) or _in_place.is_fenced(source)):
-                with ir.InsertionPoint(operation), operation.location:
-                    operation.operands[position] = _in_place.fenced(Tensor(source)).value
+                _edit.replace_operand(operation, position, _in_place.fenced)
                 changed = True
     return changed

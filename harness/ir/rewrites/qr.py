@@ -9,11 +9,12 @@ from jax import Array, lax
 from harness.ir import mlir
 from harness.ir.rewrites import Fault, _householder, _lapack
 from harness.ir.rewrites._householder import Factoring
-from harness.ir.rewrites._in_jax import Implementation, replace_with_jax
+from harness.ir.rewrites._in_jax import FOR_A_DYNAMIC_BATCH, Implementation, replace_with_jax
 from harness.ir.rewrites._matrices import adjoint, indices, length, loop, with_rows_swapped
 
 MENDS = Fault.REFUSAL
 MARKS = ("Qr", "HouseholderReflectors", "geqrf_ffi", "geqp3_ffi", "gehrd_ffi", "gqr_ffi", "mqr_ffi")
+NEEDS = FOR_A_DYNAMIC_BATCH
 
 
 def rewrite(module: Any) -> bool:

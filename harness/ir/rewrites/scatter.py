@@ -33,8 +33,7 @@ def rewrite(module: Any) -> bool:
     # IREE fuses a slice with the scatter into it, and then cannot compile the two.
     into_slices = [each for each in _edit.find(module, MARKS) if origins.may_be_a_slice(each.operands[0])]
     for scatter in into_slices:
-        with ir.InsertionPoint(scatter), scatter.location:
-            scatter.operands[0] = _in_place.copied(Tensor(scatter.operands[0])).value
+        _edit.replace_operand(scatter, 0, _in_place.copied)
     return _edit.replace_each(module, MARKS, _by_rows) or bool(into_slices)
 
 

@@ -6,14 +6,12 @@ them. The array is passed through a `select` that reads a buffer, which makes it
 The turns of a loop likewise share an array from outside the loop that each of them updates.
 """
 
+from functools import partial
 from typing import Any
 
-from jax.extend.mlir import ir
-
-from harness.ir.rewrites import Fault, _in_place
+from harness.ir.rewrites import Fault, _edit, _in_place
 from harness.ir.rewrites._origins import Origins
 from harness.ir.rewrites._ranges import is_one_number
-from harness.ir.rewrites._tensor import Tensor
 
 MENDS = Fault.WRONG_RESULT
 MARKS = _in_place.MARKS
@@ -27,7 +25,6 @@ def rewrite(module: Any) -> bool:
             destination = operation.operands[position]
             is_shared_by_turns = origins.outlives_a_turn([destination], operation)
             if (is_shared_by_turns or not origins.reads_a_buffer(destination)) and not is_one_number(destination):
-                with ir.InsertionPoint(operation), operation.location:
-                    operation.operands[position] = _in_place.copied(Tensor(destination), is_shared_by_turns).value
+                _edit.replace_operand(operation, position, partial(_in_place.copied, apart=is_shared_by_turns))
                 changed = True
     return changed

@@ -6,11 +6,12 @@ It computes the logits in the softmax's kernel, and then fails to store them. A 
 from typing import Any
 
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir import mlir
 from harness.ir.rewrites import Fault, _edit
+from harness.ir.rewrites._fusion import apart, shifted_logits
 from harness.ir.rewrites._in_place import BARRIERS, readers
+from harness.ir.rewrites._tensor import Tensor
 
 MENDS = Fault.REFUSAL
 MARKS = ("stablehlo.exponential",)
@@ -20,28 +21,21 @@ NEEDS = ("barrier",)
 def rewrite(module: Any) -> bool:
     changed = False
     for exponential in _edit.find(module, MARKS):
-        shift = mlir.defining_op(exponential.operands[0])
-        if not _is_a_softmax(shift, exponential) or _edit.is_mended(shift):
+        shift = shifted_logits(exponential)
+        if shift is None or _edit.is_mended(shift):
             continue
         logits = shift.operands[0]
         own = [shift, *(each for each in readers(logits) if each.name == "stablehlo.reduce")]
         own = [each for each in own if each.block == shift.block and each.operands[0] == logits]
         if len(readers(exponential.result)) > 2 or len(readers(shift.result)) > 1 or _is_shared(logits):
-            first = next(each for each in _edit.inside(shift.parent) if each in own)
+            first = next(each for each in mlir.walk(shift.parent) if each in own)
             with ir.InsertionPoint(first), shift.location:
-                apart = stablehlo.OptimizationBarrierOp([logits]).results[0]
+                kept_apart = apart(Tensor(logits)).value
             for reader in own:
-                reader.operands[0] = apart
+                reader.operands[0] = kept_apart
             _edit.mark_mended(shift)
             changed = True
     return changed
-
-
-def _is_a_softmax(shift: Any, exponential: Any) -> bool:
-    if shift is None or shift.name != "stablehlo.subtract":
-        return False
-    is_normalised = {"stablehlo.reduce", "stablehlo.divide"} <= {each.name for each in readers(exponential.result)}
-    return is_normalised and any(each.name == "stablehlo.reduce" for each in readers(shift.operands[0]))
 
 
 def _is_shared(logits: Any) -> bool:

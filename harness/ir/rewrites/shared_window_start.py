@@ -12,7 +12,6 @@ from jax.extend.mlir import ir
 from harness.ir import mlir
 from harness.ir.rewrites import Fault, _edit
 from harness.ir.rewrites._in_place import hidden
-from harness.ir.rewrites._tensor import Tensor
 
 MENDS = Fault.WRONG_RESULT
 MARKS = ("stablehlo.while",)
@@ -34,9 +33,8 @@ def rewrite(module: Any) -> bool:
     }
     for window in at_risk:
         window.attributes[_GUARDED] = ir.UnitAttr.get()
-        with ir.InsertionPoint(window), window.location:
-            for position in range(len(window.results), len(window.operands)):
-                window.operands[position] = hidden(Tensor(window.operands[position])).value
+        for position in range(len(window.results), len(window.operands)):
+            _edit.replace_operand(window, position, hidden)
     return bool(at_risk)
 
 
@@ -46,6 +44,6 @@ def _windows(outer: Any, loops: tuple[Any, ...]) -> Iterator[tuple[Any, tuple[An
         if operation.name == "stablehlo.reduce_window":
             yield operation, loops
         elif operation.name in mlir.CONTROL_FLOW:
-            yield from _windows(operation, loops if operation.name in _edit.BRANCHES else (*loops, operation))
+            yield from _windows(operation, loops if operation.name in mlir.BRANCHES else (*loops, operation))
         elif mlir.callee(operation):
             yield from _windows(_edit.callee(operation).owner.operation, loops)

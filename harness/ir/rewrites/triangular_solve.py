@@ -8,11 +8,12 @@ from jax import Array
 from jax.extend.mlir.dialects import stablehlo
 
 from harness.ir.rewrites import Fault, _lapack
-from harness.ir.rewrites._in_jax import Implementation, replace_with_jax
+from harness.ir.rewrites._in_jax import FOR_A_DYNAMIC_BATCH, Implementation, replace_with_jax
 from harness.ir.rewrites._matrices import divided, entry, indices, loop, row, total, with_row
 
 MENDS = Fault.REFUSAL
 MARKS = ("stablehlo.triangular_solve", "trsm_ffi")
+NEEDS = FOR_A_DYNAMIC_BATCH
 
 
 def rewrite(module: Any) -> bool:

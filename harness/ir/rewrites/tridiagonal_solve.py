@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from harness.ir.rewrites import Fault, _lapack
-from harness.ir.rewrites._in_jax import replace_with_jax
+from harness.ir.rewrites._in_jax import FOR_A_DYNAMIC_BATCH, replace_with_jax
 from harness.ir.rewrites._matrices import State, divided, fenced, first_failure, indices, rough_size, zeros
 
 MENDS = Fault.REFUSAL
 MARKS = ("gtsv_ffi",)
+NEEDS = FOR_A_DYNAMIC_BATCH
 
 
 def rewrite(module: Any) -> bool:

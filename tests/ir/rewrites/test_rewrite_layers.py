@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from jax import lax
-from rewrite_checks import Compiled, Program, assert_same, examples, on_xla, random_generators, small_values
+from rewrite_checks import Compiled, Program, Refused, assert_same, examples, on_xla, random_generators, small_values
 
 import harness
 from harness import bf16, f16
@@ -146,7 +146,77 @@ def test_a_softmax_whose_logits_nothing_else_reads_is_left_alone():
 def test_resizing_from_a_dynamic_size():
     image = np.random.default_rng(0).random((5, 6), np.float32)
     program = Program.of(lambda x: jax.image.resize(x, (8, 8), "bilinear"), image, shapes=["n,m"])
-    check_at_o2(program, "dynamic-normalisation", rtol=1e-5)
+    check_at_o2(program, "normalisation", rtol=1e-5)
+
+
+def layer_norm(x):
+    return (x - x.mean(1, keepdims=True)) * lax.rsqrt(x.var(1, keepdims=True) + 0.1)
+
+
+def test_the_gradient_of_a_norm_over_a_long_axis():
+    x, weights = np.random.default_rng(0).normal(size=(2, 2, 9000)).astype(np.float32)
+    program = Program.of(lambda x, weights: jax.vjp(layer_norm, x)[1](weights), x, weights)
+    check_at_o2(program, "normalisation", rtol=1e-4)
+
+
+def test_a_norm_over_a_short_axis_is_left_alone():
+    assert Program.of(lambda x: layer_norm(x + 1), np.ones((2, 768), np.float32)).is_left_alone()
+
+
+def padded_pool(x):
+    return lax.reduce_window(x, 0.0, lax.add, (3, 1), (1, 1), "SAME")
+
+
+@pytest.mark.parametrize(
+    "both",
+    [
+        lambda x, y: (jnp.pad((x + y) * x, 1), jnp.pad(x + y, 1)),
+        lambda x, y: (lax.dynamic_update_slice(jnp.zeros((5, 4)), (total := x + y) * x, (1, 0)), padded_pool(total)),
+    ],
+    ids=["written twice", "a pool and an update"],
+)
+def test_two_padded_arrays_of_which_one_comes_from_the_other(both):
+    program = Program.of(both, *small_values(np.random.default_rng(0), (2, 3, 4), np.float32))
+    with pytest.raises(Refused):
+        Compiled(program.text, [O2])
+    check_at_o2(program, "chained-pads")
+
+
+def test_two_padded_arrays_that_only_share_a_source_are_left_alone():
+    x = np.ones((3, 4), np.float32)
+    assert Program.of(lambda x, y: (jnp.pad((x + y) * x, 1), jnp.pad((x + y) * y, 1)), x, x).is_left_alone()
+
+
+def test_a_short_argsort_and_a_long_top_k_are_left_alone():
+    assert Program.of(lambda x: (jnp.argsort(x[:99]), lax.top_k(x, 3)[1]), np.ones(9000, np.float32)).is_left_alone()
+
+
+def test_the_order_of_a_dynamic_number_of_values():
+    def orders(x):
+        return jnp.argsort(x), lax.top_k(jnp.pad(x, (0, 2)), 2)[1]
+
+    Program.of(orders, np.float32([3, 1, 4, 2]), shapes=["n"]).check_on_iree("unread-sort")
+
+
+def test_a_dynamic_size_becomes_unsigned_through_a_call_or_a_float():
+    def sizes(x):
+        return jax.jit(lambda size: (size - 9).astype(jnp.uint8))(x.shape[0]), jnp.uint32(jnp.float32(x.shape[0]) / 2)
+
+    Program.of(sizes, np.ones(5, np.float32), shapes=["n"]).check_on_iree("unsigned-dimension-size")
+
+
+def test_every_other_column_of_a_dynamic_batch():
+    def spread(x):
+        return lax.slice_in_dim(x, 1, 5, 2, axis=1)[:, 1, None] * x
+
+    x = small_values(np.random.default_rng(0), (3, 5), np.float32)
+    Program.of(spread, x, shapes=["n,_"]).check_on_iree("dynamic-columns")
+
+
+def test_a_product_along_an_empty_axis():
+    inputs = np.ones((2, 3, 0), np.float32), np.ones((2, 0, 4), np.float32)
+    program = Program.of(lambda x, y: (x @ y + 1, x[0] @ y[0, :, :2]), *inputs, shapes=["b,n,_", "b,_,4"])
+    program.check_on_iree("empty-product")
 
 
 @pytest.mark.slow

@@ -250,11 +250,33 @@ def test_the_rewritten_module_means_the_same(make, random):
     check_at_random(make, random, on_iree=False)
 
 
-@pytest.mark.parametrize("make", REWRITE_OF)
+@pytest.mark.parametrize(
+    "make",
+    [each if each in (cholesky, lu, qr, fft) else pytest.param(each, marks=pytest.mark.slow) for each in REWRITE_OF],
+)
 @examples(2)
 @given(random=random_generators)
 def test_iree_computes_the_rewritten_module(make, random):
     check_at_random(make, random, on_iree=True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [cholesky, *(pytest.param(each, marks=pytest.mark.slow) for each in (triangular_solve, lu, hessenberg, eigh, svd))],
+)
+def test_a_dynamic_batch(make):
+    example = make(np.random.default_rng(0), np.float32, (3,), 4, 3)
+    first = example.input_sets[0]
+    program = Program.of(example.function, *first, shapes=["n,..."] * len(first), platform="cpu")
+    subject = Compiled(program.rewritten_by(REWRITE_OF[make]).text)
+    for count in (1, 3):
+        inputs = [each[:count] for each in first]
+        expected = xla_function(lowered(example.function, inputs, "cpu"))(*inputs)
+        assert_close(example.canonical(subject(*inputs)), example.canonical(expected))
+
+
+def test_a_matrix_of_dynamic_size_is_left_alone():
+    assert Program.of(lax.linalg.cholesky_p.bind, np.eye(3, dtype=np.float32), shapes=["n,n"]).is_left_alone()
 
 
 def test_a_wrong_rewrite_is_noticed(monkeypatch):
