@@ -17,11 +17,9 @@ from harness.run.engine import Engine
 from harness.run.setup import Setup
 from harness.sources.helpers import HELPERS
 from harness.store.benchmarks import ADVICE_FILE
-from harness.tools.advisor.padding import padded_call, settled_calls, why_padding_fails
+from harness.tools.advisor.padding import lengths_between, padded_call, settled_calls, why_padding_fails
 from harness.tools.advisor.workload import Workload, cases_in, make_workload
 from harness.tools.ship.judging import Order
-
-_LONGEST_STRIDE = 4
 
 
 def bucket_orders(setup: Setup, items: Sequence[CaseItem], target: Target, given: str) -> list[Order]:
@@ -32,16 +30,15 @@ def bucket_orders(setup: Setup, items: Sequence[CaseItem], target: Target, given
     HELPERS.turn_to((item := items[0]).path)
     workload = _workload(items, size, edges, held)
     starts = [_shortest(engine, workload, least, edges[0]), *(edge + 1 for edge in edges[:-1])]
-    between = {edge: _lengths_between(engine, workload, start, edge) for start, edge in zip(starts, edges, strict=True)}
-    lengths = sorted({*starts, *edges}.union(*between.values()))
+    between = [lengths_between(engine, workload, start, edge) for start, edge in zip(starts, edges, strict=True)]
+    lengths = sorted({*starts, *edges}.union(*between))
     bucket = {"size": size, **_shapes(engine, workload, target, lengths)}
     bucket["constraints"] = [*workload.case.constraints, f"{size} >= {starts[0]}"]
     orders = []
     for start, edge in zip(starts, edges, strict=True):
         with stage(f"checking that padding from {start} to {edge} changes nothing"):
-            for length in [start, *between[edge]] if start < edge else ():
-                if problem := why_padding_fails(engine, workload, length, edge):
-                    raise StageError(Verdict.MISMATCH, Stage.REFERENCE, f"nothing was shipped: {problem}")
+            if start < edge and (problem := why_padding_fails(engine, workload, start, edge)):
+                raise StageError(Verdict.MISMATCH, Stage.REFERENCE, f"nothing was shipped: {problem}")
             subject = workload.at(edge)
             at_edge, label = settled_calls(engine, subject)[0], f"{size}={start} padded to {edge}"
             shorter = settled_calls(engine, workload.at(start)) if start < edge else ()
@@ -113,14 +110,6 @@ def _shortest(engine: Engine, workload: Workload, least: int, edge: int) -> int:
         if trial.calls and all(each.size for each in engine.oracle.expected(trial, trial.calls[0])):
             return length
     return min(least + 8, edge)
-
-
-def _lengths_between(engine: Engine, workload: Workload, start: int, edge: int) -> list[int]:
-    """With the edge they leave every remainder by 4, on which the windows of a strided convolution depend."""
-    lengths = [
-        each for each in range(max(start + 1, edge - _LONGEST_STRIDE + 1), edge) if (each - start) % _LONGEST_STRIDE
-    ]
-    return [each for each in lengths if not engine.trials.without_calls(workload.at(each)).obstacle]
 
 
 def _shapes(engine: Engine, workload: Workload, target: Target, lengths: Sequence[int]) -> dict[str, Any]:

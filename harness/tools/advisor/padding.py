@@ -15,6 +15,8 @@ from harness.run.engine import Engine
 from harness.sources.subject import Subject
 from harness.tools.advisor.workload import Workload
 
+_LONGEST_STRIDE = 4
+
 
 def pad(arrays: Arrays, like: Arrays) -> tuple[np.ndarray, ...]:
     return tuple(_padded(array, model) for array, model in zip(arrays, like, strict=True))
@@ -43,7 +45,21 @@ def padded_call(call: Call, at_edge: Call, label: str) -> Call:
     return replace(call, inputs=inputs, form=Form.CUT, label=label)
 
 
-def why_padding_fails(engine: Engine, workload: Workload, length: int, edge: int) -> str | None:
+def lengths_between(engine: Engine, workload: Workload, start: int, edge: int) -> list[int]:
+    """With the edge they leave every remainder by 4, on which the windows of a strided convolution depend."""
+    lengths = [
+        each for each in range(max(start + 1, edge - _LONGEST_STRIDE + 1), edge) if (each - start) % _LONGEST_STRIDE
+    ]
+    return [each for each in lengths if not engine.trials.without_calls(workload.at(each)).obstacle]
+
+
+def why_padding_fails(engine: Engine, workload: Workload, start: int, edge: int) -> str | None:
+    """Of a bucket that serves the lengths from `start` to `edge`."""
+    lengths = [start, *lengths_between(engine, workload, start, edge)]
+    return next(filter(None, (_why_it_fails_at(engine, workload, length, edge) for length in lengths)), None)
+
+
+def _why_it_fails_at(engine: Engine, workload: Workload, length: int, edge: int) -> str | None:
     """Asks JAX, so that IREE is never blamed for it.
 
     Zeros do not change the maximum of typical inputs, so inputs that are all of one sign are tried too.

@@ -25,6 +25,10 @@ def softmax(x):
 def largest(x):
     return x.max()
 
+@case(f32["1,1,n"], f32["1,1,3"], sizes={"n": [4]})
+def halved(x, kernel):
+    return lax.conv(x, kernel, [2], "SAME")
+
 @case(f32["n,m"], sizes={"n": [4], "m": [2, 3]})
 def total(x):
     return x.sum(axis=0), x * 2
@@ -65,6 +69,7 @@ def file(project):
         ("mask_ignored", "in spite of the mask"),
         ("total", None),
         ("masked", None),
+        ("halved", "At n=29 padded to 32"),
     ],
 )
 def test_padding_is_allowed_only_where_it_keeps_the_answer(engine, file, name, says):
