@@ -27,6 +27,8 @@ def shipping_target(setup: Setup, cpu_name: str | None) -> Target:
         raise UsageError(f"{target.device_name} makes no binary that IREE's runtime could load; choose an IREE device")
     if not setup.options.config:
         target = replace(target, config=_USUAL.then(target.config))
+    if cpu_name == "host" and (target.device.runner or target.is_emulated):
+        cpu_name = None  # that is the device's own CPU, which its flags state already
     if cpu_name:
         # A board's flags list the features that it was found to have, which an older CPU may lack.
         flags = tuple(each for each in target.device.flags if not each.startswith(FEATURES_FLAG))

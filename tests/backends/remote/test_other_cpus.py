@@ -17,6 +17,7 @@ from harness.core.target import Target
 from harness.run.options import Options
 from harness.run.setup import Setup
 from harness.store.project import read_project
+from harness.tools.ship.targets import shipping_target
 
 foreign = pytest.mark.skipif(this_architecture() == "aarch64", reason="cpu-aarch64 is native here")
 TANH = 'squash = case(f32["8"])(lambda x: jnp.tanh(x))\ndouble = case(f32["8"])(lambda x: x * 2)\n'
@@ -48,6 +49,12 @@ def test_a_bug_in_compiles_for_arm_is_red_there_alone_and_its_script_repeats_it(
     monkeypatch.delenv("IREE_COMPILE")
     again = subprocess.run(["sh", script], capture_output=True, text=True)
     assert (again.returncode, "mismatch: result" in again.stderr) == (1, True)
+
+
+@foreign
+def test_to_ship_for_the_host_means_the_devices_own_cpu(installed):
+    with Setup(Options(device=["cpu-aarch64"])) as setup:
+        assert shipping_target(setup, "host") == shipping_target(setup, None)
 
 
 @foreign
