@@ -6,8 +6,16 @@ import select
 import subprocess
 import sys
 
+import pytest
+
 from harness.core import progress
 from harness.core.progress import showing_progress, stage
+
+
+@pytest.fixture(autouse=True)
+def no_display(monkeypatch):
+    """The run of these tests has one of its own, on a terminal or in an xdist worker."""
+    monkeypatch.setattr(progress, "_displays", [])
 
 
 def test_a_slow_stage_is_shown_on_a_terminal_and_then_wiped(monkeypatch):

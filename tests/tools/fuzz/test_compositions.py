@@ -7,8 +7,8 @@ from harness.tools.fuzz.programs import RandomProgram, Value
 
 
 def test_compositions_depend_on_the_seed_alone_and_vary():
-    programs = [compose(0, number) for number in range(60)]
-    assert programs[:3] == [compose(0, number) for number in range(3)] != [compose(1, number) for number in range(3)]
+    programs = [compose(1, number) for number in range(60)]
+    assert programs[:3] == [compose(1, number) for number in range(3)] != [compose(0, number) for number in range(3)]
     assert len({op for program in programs for op, _ in program.ops}) > 40
     assert {0, 1, 3, "n", "n - 1"} <= {dim for program in programs for value in program.values for dim in value.dims}
     sources = "".join(program.source("f") for program in programs)

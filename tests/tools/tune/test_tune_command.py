@@ -34,6 +34,7 @@ STOPPING = """
     import signal
     from harness.tools.tune.search import Search
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
     Search.run = lambda _: signal.raise_signal(signal.SIGINT)
 """
 
