@@ -56,8 +56,8 @@ def twins(value: Any) -> list[Any]:
 
 
 def shifted_logits(exponential: Any) -> Any:
-    """If that op is the `exp` of a softmax, the op that subtracts the largest logit before it. Otherwise None."""
-    shift = mlir.defining_op(exponential.operands[0]) if exponential.name == "stablehlo.exponential" else None
+    """If that `exp` is of a softmax, the op that subtracts the largest logit before it. Otherwise None."""
+    shift = mlir.defining_op(exponential.operands[0])
     if shift is None or shift.name != "stablehlo.subtract":
         return None
     is_normalised = {"stablehlo.reduce", "stablehlo.divide"} <= {each.name for each in readers(exponential.result)}

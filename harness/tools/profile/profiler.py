@@ -57,8 +57,12 @@ class Profiler:
             seconds, xla_seconds = self._timed(calls)
         with stage("finding the lines of its dispatches"):
             text = self._backend.schedule(built.located or built.module, built.target, built.limits)
+        schedules = {size: read_schedule(text, size) for size in set(map(_typical_size, calls))}
         with stage("recording its dispatches"):
-            parts = [self._part(call, each, text) for call, each in zip(calls, seconds, strict=True)]
+            parts = [
+                self._part(call, each, text, schedules[_typical_size(call)])
+                for call, each in zip(calls, seconds, strict=True)
+            ]
         with stage("measuring what the device can do"):
             rates = self._rates()
         weight_bytes = sum(each.nbytes for each in built.parameters(calls[0].inputs).values())
@@ -105,11 +109,10 @@ class Profiler:
         medians = [statistics.median(each) for each in zip(*own, strict=True)]
         return medians, statistics.median(theirs) if theirs else None
 
-    def _part(self, call: Call, seconds: float, text: str) -> _Part:
+    def _part(self, call: Call, seconds: float, text: str, schedule: Schedule) -> _Part:
         """The driver's own profiler disturbs least. It does not see copies, and cannot always tell sites apart."""
         built, backend = self._built, self._backend
         title = call.label or ("" if call.function == "main" else call.function)
-        schedule = read_schedule(text, round(statistics.geometric_mean(list(filter(None, call.sizes.values())) or [1])))
         request, peak_bytes = request_for(built, call, seconds), schedule.allocated_bytes
         with turn_on(built.target):
             if backend.has_profiler(built.target):
@@ -134,6 +137,11 @@ def _no_less_than(rates: Rates | None, dispatches: Sequence[DispatchTime]) -> Ra
     """Memory is another matter: a dispatch whose data is in the cache can outrun it."""
     seen = [each.operations / each.seconds for each in dispatches[:_LEADING] if each.operations and each.seconds]
     return rates and replace(rates, operations=max([rates.operations, *seen]))
+
+
+def _typical_size(call: Call) -> int:
+    """Of its dynamic axes."""
+    return round(statistics.geometric_mean(list(filter(None, call.sizes.values())) or [1]))
 
 
 def _may_hide_transfers(placed: Placed, schedule: Schedule) -> bool:
